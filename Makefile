@@ -1,0 +1,23 @@
+# Each target sets up what it needs in .venv. PYTHON must be 3.12 or newer.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: report test lint
+
+report: .venv/installed
+	$(BIN)/bayescheck run --seed 1 --out reports
+
+test: .venv/installed
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	touch $@

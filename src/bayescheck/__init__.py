@@ -1,0 +1,83 @@
+"""Exact posteriors, honest evidence and checks of samplers for PyMC models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bayescheck import examples, testing
+    from bayescheck.comparison.bayes_factor import BayesFactor, bayes_factor
+    from bayescheck.comparison.compare import Comparison, compare
+    from bayescheck.comparison.sensitivity import Sensitivity, sensitivity
+    from bayescheck.core.errors import BayescheckError, NoEvidence, NoExactAnswer
+    from bayescheck.core.evidence import Evidence
+    from bayescheck.core.findings import BayescheckWarning, Finding
+    from bayescheck.diagnostics.calibrate import Calibration, calibrate
+    from bayescheck.diagnostics.check import Check, check
+    from bayescheck.inference.each import Batch, each
+    from bayescheck.inference.evidence import evidence
+    from bayescheck.inference.exact import ExactPosterior, exact
+    from bayescheck.inference.sample import sample
+    from bayescheck.reference.handwritten import Reference
+    from bayescheck.reporting.report import report
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Batch",
+    "BayesFactor",
+    "BayescheckError",
+    "BayescheckWarning",
+    "Calibration",
+    "Check",
+    "Comparison",
+    "Evidence",
+    "ExactPosterior",
+    "Finding",
+    "NoEvidence",
+    "NoExactAnswer",
+    "Reference",
+    "Sensitivity",
+    "bayes_factor",
+    "calibrate",
+    "check",
+    "compare",
+    "each",
+    "evidence",
+    "exact",
+    "examples",
+    "report",
+    "sample",
+    "sensitivity",
+    "testing",
+]
+
+# Names load on first use, so that `bayescheck --help` does not wait for PyMC.
+_HOMES = {
+    "comparison.bayes_factor": ("BayesFactor", "bayes_factor"),
+    "comparison.compare": ("Comparison", "compare"),
+    "comparison.sensitivity": ("Sensitivity", "sensitivity"),
+    "core.errors": ("BayescheckError", "NoEvidence", "NoExactAnswer"),
+    "core.evidence": ("Evidence",),
+    "core.findings": ("BayescheckWarning", "Finding"),
+    "diagnostics.calibrate": ("Calibration", "calibrate"),
+    "diagnostics.check": ("Check", "check"),
+    "inference.each": ("Batch", "each"),
+    "inference.evidence": ("evidence",),
+    "inference.exact": ("ExactPosterior", "exact"),
+    "inference.sample": ("sample",),
+    "reference.handwritten": ("Reference",),
+    "reporting.report": ("report",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("examples", "testing"):
+        return import_module(f"{__name__}.{name}")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""Questions about several models: compare, bayes_factor and sensitivity."""

@@ -1,0 +1,1 @@
+"""Errors, findings, result records, seeds, progress and executors."""

@@ -1,0 +1,1 @@
+"""Estimators of the evidence, one to a file, on plain arrays."""

@@ -1,0 +1,1 @@
+"""The calls that take one model: exact, sample, evidence and each."""

@@ -1,0 +1,1 @@
+"""Quadrature rules, mode search and proposals, on plain arrays."""

@@ -1,0 +1,1 @@
+"""Exact posteriors: closed forms, enumeration, elimination of blocks and quadrature."""

@@ -1,0 +1,1 @@
+"""A module of plots for each kind of result."""

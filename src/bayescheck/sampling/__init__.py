@@ -1,0 +1,1 @@
+"""NUTS, SMC and SIR to a DataTree, and a DataTree back to arrays."""
