@@ -1,0 +1,40 @@
+"""Observations that a model cannot have produced."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pymc as pm
+
+from bayescheck.core.errors import BayescheckError
+
+
+@contextmanager
+def whole_counts_only() -> Iterator[None]:
+    """Refuses fractions given as `observed=` to a discrete distribution.
+
+    PyMC truncates them while it registers the variable, so a finished model shows no trace.
+    """
+    register = pm.Model.register_rv
+
+    def checked(model: Any, variable: Any, name: str, **options: Any) -> Any:
+        if options.get("observed") is not None and np.dtype(variable.dtype).kind in "iub":
+            _refuse_fractions(name, options["observed"])
+        return register(model, variable, name, **options)
+
+    with patch.object(pm.Model, "register_rv", checked):
+        yield
+
+
+def _refuse_fractions(name: str, observed: Any) -> None:
+    values = observed.eval() if hasattr(observed, "owner") else observed
+    values = np.ma.filled(np.ma.asarray(values, dtype=float), np.nan).ravel()
+    wrong = np.flatnonzero(np.isinf(values) | (np.floor(values) < values))
+    if wrong.size:
+        raise BayescheckError(
+            f"{name!r} counts things, but its observation number {wrong[0] + 1} is "
+            f"{values[wrong[0]]}, not a whole number. Correct the data, or choose a continuous "
+            "distribution."
+        )
