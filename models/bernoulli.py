@@ -16,7 +16,7 @@ from scipy import special, stats
 
 import bayescheck as bc
 
-TAGS = ["worked study", "conjugate"]
+TAGS = ["conjugate"]
 VARIANTS = {
     "A": {"prior": "beta", "alpha": 1, "beta": 1},
     "B": {"prior": "beta", "alpha": 4, "beta": 2},

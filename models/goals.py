@@ -23,7 +23,7 @@ import bayescheck as bc
 
 MATCHES_BY_GOALS = [50, 97, 130, 91, 48, 22, 8, 4, 2]
 
-TAGS = ["worked study", "constrained"]
+TAGS = ["constrained"]
 VARIANTS = {
     "one match": {"goals": [1]},
     "five matches": {"goals": [0, 3, 2, 2, 3]},

@@ -5,6 +5,7 @@ A file is read without being run, so that listing the bundled ones does not wait
 
 import ast
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -76,6 +77,18 @@ class ModelFile:
         if any(each.kind is each.VAR_KEYWORD for each in parameters):
             return None
         return [each.name for each in parameters]
+
+    @property
+    def words(self) -> set[str]:
+        """Whatever the code might mean as a column: strings, terms of formulas, `data.name`."""
+        words: set[str] = set()
+        for node in ast.walk(self.tree):
+            match node:
+                case ast.Constant(value=str(text)):
+                    words.update(re.findall(r"\w+", text) if "~" in text else [text])
+                case ast.Attribute(value=ast.Name(id="data" | "df"), attr=name):
+                    words.add(name)
+        return words
 
     def get(self, name: str, default: Any = None) -> Any:
         """Whatever the file defines under `name`."""
