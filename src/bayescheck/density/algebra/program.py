@@ -1,0 +1,129 @@
+"""Evaluation of nodes for many points: in chunks that fit the cache, on every core."""
+
+import os
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayescheck.core.arrays import Array
+from bayescheck.density.algebra.nodes import Node, ordered
+
+CHUNK_ELEMENTS = 2**15
+# NumPy's inner loop runs over the batch, so a batch of a few is slower than one alone.
+SHORTEST_CHUNK = 48
+MOST_CHUNK_ELEMENTS = 2**19
+THREADS = min(os.cpu_count() or 1, 4)
+SECONDS_WORTH_A_THREAD = 0.004
+
+# Rough nanoseconds for one element. They steer budgets, which must not depend on a clock.
+_NANOSECONDS = {
+    "add": 0.5, "sub": 0.5, "mul": 0.5, "div": 0.7, "square": 0.4, "abs": 0.4, "lt": 0.5,
+    "le": 0.5, "eq": 0.5, "and": 0.2, "or": 0.2, "not": 0.2, "float": 0.5, "maximum": 0.6,
+    "minimum": 0.6, "sqrt": 1.0, "where": 2.0, "wall": 1.0, "exp": 4.0, "log": 4.0,
+    "columns": 1.0, "broadcast": 0.0, "gather": 1.0, "concat": 1.0, "choose": 8.0,
+    "log_ndtr": 25.0, "gammaln": 20.0,
+}  # fmt: skip
+
+
+def _seconds(node: Node) -> float:
+    match node.op:
+        case "linear":
+            dense = not sparse.issparse(node.detail)
+            return 1e-9 * (node.size + node.detail.size * (0.06 if dense else 0.6))
+        case "cholesky" | "solve" | "matmul":
+            return 1e-9 * node.size * (10 + 0.3 * node.inputs[0].shape[-1])
+        case "opaque":
+            return 2e-5 + 1e-8 * node.size
+        case "logsumexp":
+            return 7e-9 * node.inputs[0].size
+    elements = max(node.size, node.inputs[0].size) if node.op in ("sum", "max") else node.size
+    return 1e-9 * elements * _NANOSECONDS.get(node.op, 12.0 if node.pointwise else 1.0)
+
+
+class Program:
+    """Computes `outputs`, each common subexpression once. `cost` is rough seconds per point."""
+
+    def __init__(self, outputs: Sequence[Node]) -> None:
+        self.outputs = list(outputs)
+        slots: dict[Node, int] = {}
+        known: dict[Hashable, int] = {}
+        distinct: list[Node] = []
+        for node in ordered(outputs):
+            key = (node.op, node.key, *(slots[each] for each in node.inputs))
+            slots[node] = known.setdefault(key, len(distinct))
+            if slots[node] == len(distinct):
+                distinct.append(node)
+        self._results = [slots[node] for node in outputs]
+        self._start = [node.kernel() if node.fixed else None for node in distinct]
+        varying = [node for node in distinct if not node.fixed]
+        last_use = {slots[each]: node for node in varying for each in node.inputs}
+        for slot in self._results:
+            last_use.pop(slot, None)
+        self._steps = []
+        for node in varying:
+            reads = [slots[each] for each in node.inputs]
+            spent = {slot for slot in reads if last_use.get(slot) is node}
+            self._steps.append((node, slots[node], reads, spent))
+        self.cost = sum(map(_seconds, varying)) + 1e-9
+        self.overhead = 2e-6 * len(varying) + 1e-5
+        sizes = [max(node.size, 1) for node in varying if node.op != "broadcast"] or [1]
+        typical = max(max(sizes) // 4, sum(sizes) // len(sizes), 2)
+        chunk = max(CHUNK_ELEMENTS // typical, SHORTEST_CHUNK)
+        matrices = any(node.op in ("cholesky", "solve") for node in varying)
+        self.chunk = min(chunk, max(MOST_CHUNK_ELEMENTS // max(sizes), 1))
+        if self.chunk < SHORTEST_CHUNK // 2 and not matrices:
+            self.chunk = 1
+        self._opaque = any(node.op in ("opaque", "random") for node in varying)
+
+    def once(self, columns: Any, rng: np.random.Generator | None = None) -> list[Array]:
+        """The outputs for one chunk, laid out as (size, count). Nothing is copied or broadcast."""
+        values: list[Any] = self._start.copy()
+        for node, slot, reads, spent in self._steps:
+            if node.op == "columns":
+                values[slot] = node.kernel(columns)
+            elif node.op in ("random", "opaque"):
+                values[slot] = node.kernel(rng, columns.shape[-1], *[values[i] for i in reads])
+            else:
+                values[slot] = node.kernel(*[values[i] for i in reads])
+            for done in spent:
+                values[done] = None
+        return [values[slot] for slot in self._results]
+
+    def __call__(
+        self,
+        points: Array,
+        finish: Callable[[list[Array]], list[Array]] = list,
+        rng: np.random.Generator | None = None,
+    ) -> list[Array]:
+        """The outputs at `points` (count, size), each with the batch as its last axis.
+
+        `finish` condenses the outputs of each chunk, so that they never exist all at once.
+        """
+        count = len(points)
+
+        def run(start: int) -> list[Array]:
+            chunk = np.ascontiguousarray(points[start : start + self.chunk].T)
+            with np.errstate(all="ignore"):
+                results = finish(self.once(chunk, rng))
+            width = chunk.shape[-1]
+            return [each if each.shape[-1] == width else each.repeat(width, -1) for each in results]
+
+        if count == 0:
+            return [each[..., :0] for each in self(np.zeros((1, points.shape[1])), finish, rng)]
+        if count <= self.chunk:
+            return run(0)
+        starts = range(0, count, self.chunk)
+        if self._worth_threads(count):
+            with ThreadPoolExecutor(THREADS) as pool:
+                chunks = list(pool.map(run, starts))
+        else:
+            chunks = [run(start) for start in starts]
+        return [np.concatenate(parts, axis=-1) for parts in zip(*chunks, strict=True)]
+
+    def _worth_threads(self, count: int) -> bool:
+        # Threads gain only while NumPy, which releases the interpreter lock, does the work.
+        in_numpy = self.cost * self.chunk > 5 * self.overhead
+        return in_numpy and not self._opaque and self.cost * count > SECONDS_WORTH_A_THREAD

@@ -1,0 +1,145 @@
+"""What a random variable's distribution and transform say about the mass of its prior."""
+
+from collections.abc import Collection
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from pymc.distributions import transforms
+from pymc.logprob.abstract import MeasurableOp
+from pymc.logprob.transforms import ChainedTransform, IntervalTransform, LogTransform
+from pytensor.graph.traversal import ancestors
+from pytensor.xtensor.vectorization import XRV
+
+from bayescheck.density import private
+
+_IMPROPER = ("FlatRV", "HalfFlatRV")
+_UNNORMALISED = ("CARRV", "ICARRV", "CustomDistRV", "CustomSymbolicDistRV")
+# As priors of a continuous variable, these lose their atoms.
+_WITH_ATOMS = ("CensoredRV", "DiracDeltaRV", private.HurdleRV.__name__)
+
+
+class Mass(Enum):
+    """The integral of a free variable's log density, given its parents."""
+
+    ONE = "one"
+    CUT = "less than one: a transform keeps part of a normalised distribution"
+    UNKNOWN = "unknown"
+    INFINITE = "infinite"
+
+
+def distribution(rv: Any) -> Any:
+    """The `Apply` node that draws `rv`, behind any change of labels."""
+    node = rv.owner
+    while type(node.op).__name__ in ("XTensorFromTensor", "SpecifyShape", "Transpose"):
+        node = node.inputs[0].owner
+    return node
+
+
+def core_op(node: Any) -> Any:
+    return node.op.core_op if isinstance(node.op, XRV) else node.op
+
+
+def is_circular(transform: Any) -> bool:
+    return type(transform).__name__ == "CircularTransform"
+
+
+def only_orders(rv: Any, transform: Any) -> bool:
+    """Whether the transform keeps exactly the sorted values of independent scalars."""
+    if getattr(rv.owner.op, "ndim_supp", None) != 0:
+        return False
+    default = private.default_transform(rv.owner.op, rv)
+    if isinstance(transform, ChainedTransform) and len(transform.transform_list) == 2:
+        first, transform = transform.transform_list
+        rising = isinstance(first, LogTransform) or first is transforms.logodds
+        if not (first is default and (rising or _is_uniform_interval(rv, first))):
+            return False
+    elif isinstance(transform, transforms.Ordered) and transform.positive:
+        return default is transforms.log
+    return isinstance(transform, transforms.Ordered) and not transform.positive
+
+
+def _is_uniform_interval(rv: Any, transform: Any) -> bool:
+    if not isinstance(transform, IntervalTransform):
+        return False
+    bounds = transform.args_fn(*rv.owner.inputs)
+    return bounds[0] is not None and all(
+        all(each.type.broadcastable) for each in bounds if hasattr(each, "type")
+    )
+
+
+def prior_mass(rv: Any, transform: Any, named: Collection[Any]) -> Mass:
+    """`named` are the model's random variables; any other that `rv` draws on is a component."""
+    parts = [
+        each.owner
+        for each in ancestors([rv], blockers=[other for other in named if other is not rv])
+        if each.owner and (each is rv or each not in named) and _is_random(each.owner)
+    ]
+    classes = {kind for part in parts for kind in type(core_op(part)).__mro__}
+    names = {kind.__name__ for kind in classes}
+    if names.intersection(_IMPROPER):
+        return Mass.INFINITE
+    foreign = any(
+        type(core_op(part)).__module__.partition(".")[0] not in ("pymc", "pytensor")
+        for part in parts
+    )
+    continuous = rv.dtype.startswith("float")
+    if foreign or names.intersection(_UNNORMALISED + _WITH_ATOMS * continuous):
+        return Mass.UNKNOWN
+    if isinstance(rv.owner.op, private.LKJCholeskyCovRV):
+        scales = rv.owner.inputs[-1]
+        if private.default_transform(scales.owner.op, scales) is not transforms.log:
+            return Mass.UNKNOWN
+    return _transformed_mass(rv, transform)
+
+
+def _is_random(node: Any) -> bool:
+    return isinstance(node.op, MeasurableOp | XRV)
+
+
+def _transformed_mass(rv: Any, transform: Any) -> Mass:
+    node = distribution(rv)
+    default = private.default_transform(core_op(node), rv)
+    if _is_default(transform, default, node):
+        return Mass.ONE
+    if transform is None:
+        return Mass.ONE if getattr(core_op(node), "ndim_supp", None) == 0 else Mass.UNKNOWN
+    if isinstance(transform, ChainedTransform):
+        parts = transform.transform_list
+    else:
+        parts = [transform]
+    # Only these are known to map one to one, with the right Jacobian.
+    plain = all(type(part).__module__.startswith("pymc.") for part in parts)
+    scalar = getattr(core_op(node), "ndim_supp", None) == 0
+    keeps_dimension = all(
+        part.ndim_supp == 0 or isinstance(part, transforms.Ordered) for part in parts
+    )
+    wraps = any(is_circular(part) for part in parts)
+    whole = scalar or default is None
+    return Mass.CUT if plain and keeps_dimension and whole and not wraps else Mass.UNKNOWN
+
+
+def _is_default(transform: Any, default: Any, node: Any) -> bool:
+    if not isinstance(default, IntervalTransform):
+        # `pymc.dims` has its own transforms, under the same names.
+        same = type(default).__name__ == type(transform).__name__
+        return same and not isinstance(default, ChainedTransform)
+    if isinstance(transform, IntervalTransform):
+        # PyMC makes a new Interval for each variable, from the same code.
+        return getattr(transform.args_fn, "__code__", None) is default.args_fn.__code__
+    if not isinstance(node.op, XRV) or not hasattr(transform, "lower"):
+        return False
+    parameters = node.inputs[1 + len(node.op.extra_dims) :]
+    bounds = zip(
+        default.args_fn(None, None, *(each.values for each in parameters)),
+        (transform.lower, transform.upper),
+        strict=True,
+    )
+    return all(own is None if given is None else _equal_bounds(own, given) for own, given in bounds)
+
+
+def _equal_bounds(own: Any, given: Any) -> bool:
+    source = None if own is None else own.owner.inputs[0] if own.owner else own
+    if hasattr(source, "data") and hasattr(given, "data"):
+        return bool(np.array_equal(source.data, given.data))
+    return source is given or (own is None and np.isinf(getattr(given, "data", 0)).all())

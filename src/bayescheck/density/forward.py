@@ -1,0 +1,96 @@
+"""Forward draws: each variable from its own distribution, given its parents."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pymc.distributions.transforms import Ordered
+from scipy import special
+
+from bayescheck.core.arrays import Array
+from bayescheck.core.errors import BayescheckError
+from bayescheck.density import families
+from bayescheck.density.algebra import nodes
+from bayescheck.density.algebra.program import Program
+from bayescheck.density.lowering import Lowering
+
+if TYPE_CHECKING:
+    from bayescheck.density.density import Density
+
+# What a distribution's sampler raises when it has none, or dislikes one row's parameters.
+CANNOT_DRAW = (NotImplementedError, ValueError, TypeError, RuntimeError, ArithmeticError)
+
+
+def drawn(density: "Density", name: str, points: Array, rng: np.random.Generator) -> Array:
+    """A constrained draw of the random variable `name` for each point, as (count, *shape)."""
+    if ("draw", name) not in density.memo:
+        rv = density.graphs.random[name]
+        lower = Lowering(lambda each: None if each is rv else density.leaf(each))
+        density.memo["draw", name] = Program([lower(rv)])
+    return np.moveaxis(density.memo["draw", name](points, rng=rng)[0], -1, 0).astype(float)
+
+
+def unconstrained(density: "Density", name: str, points: Array, value: Array) -> Array:
+    """The columns that give `value`, where `points` already hold the variable's parents."""
+    free, variable = density.graphs.free[name], density[name]
+    rows = value.reshape(len(value), math.prod(variable.shape))
+    if free.transform is None:
+        return rows
+    if families.is_circular(free.transform):
+        return special.logit((rows / (2 * math.pi) + 0.5) % 1)
+    if ("forward", name) not in density.memo:
+        given = nodes.columns(slice(0, rows.shape[1]), variable.shape, math.nan, math.nan)
+        lower = Lowering(lambda each: given if each is free.given else density.leaf(each))
+        node = lower(free.forward)
+        alone = all(each is given or each.op != "columns" for each in nodes.ordered([node]))
+        if not alone:
+            where = slice(density.size, density.size + rows.shape[1])
+            given = nodes.columns(where, variable.shape, math.nan, math.nan)
+            node = Lowering(lambda each: given if each is free.given else density.leaf(each))(
+                free.forward
+            )
+        density.memo["forward", name] = Program([nodes.flat(node)]), alone
+    program, alone = density.memo["forward", name]
+    return program(rows if alone else np.hstack([points, rows]))[0].T
+
+
+def in_order(transform: Any, value: Array) -> Array:
+    """`value` sorted as an ordering transform wants it, or unchanged if there is none."""
+    for part in getattr(transform, "transform_list", [transform]):
+        if isinstance(part, Ordered):
+            return np.sort(value, axis=-1)[..., :: 1 if part.ascending else -1]
+    return value
+
+
+def starts(density: "Density", count: int, rng: np.random.Generator) -> Array:
+    points = np.zeros((count, density.size))
+    for variable in density.variables:
+        free = density.graphs.free[variable.name]
+        columns = np.full((count, len(variable.indices)), np.nan)
+        try:
+            value = in_order(free.transform, drawn(density, variable.name, points, rng))
+            columns = unconstrained(density, variable.name, points, value)
+        except CANNOT_DRAW:
+            pass
+        if (lost := ~np.isfinite(columns)).any():
+            # With no scale to go by, cover many: a transformed one needs fewer decades.
+            decades = 5 if free.transform is None and not variable.discrete else 1.3
+            spread = 10 ** rng.uniform(-1, decades, (count, 1)) * rng.normal(size=columns.shape)
+            columns = np.where(
+                lost, np.abs(spread).round() if variable.discrete else spread, columns
+            )
+        points[:, variable.columns] = columns
+    return points
+
+
+def simulated(density: "Density", points: Array, rng: np.random.Generator) -> dict[str, Array]:
+    values = {}
+    for name, observed in density.observed.items():
+        try:
+            values[name] = drawn(density, name, points, rng).astype(observed.dtype)
+        except CANNOT_DRAW as error:
+            raise BayescheckError(
+                f"{name!r} cannot be simulated: {error}. Give its distribution a random method, "
+                "and keep the prior to values that it accepts."
+            ) from error
+    return values

@@ -1,0 +1,193 @@
+"""The node for each PyTensor operation that has a batched form."""
+
+import math
+from collections.abc import Callable
+from functools import cache, reduce
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.random.op import RandomVariable
+from scipy import sparse, special
+
+from bayescheck.core.arrays import Array
+from bayescheck.density import indexing
+from bayescheck.density.algebra import matrices, nodes
+from bayescheck.density.algebra.nodes import Node, constant
+from bayescheck.density.algebra.pointwise import KERNELS, apply, truth
+from bayescheck.density.fallback import Unsupported, native
+
+_UNCHANGED = {
+    "ViewOp", "DeepCopyOp", "SpecifyShape", "ScalarFromTensor", "TensorFromScalar",
+    "CpuContiguous", "TensorFromXTensor", "XTensorFromTensor", "Rename", "ZeroGrad",
+    "DisconnectedGrad", "GradClip", "GradScale", "SpecifyAssumptions", "TransformedValue",
+    "ValuedRV",
+}  # fmt: skip
+_REDUCTIONS = {"Sum", "Prod", "Max", "Min", "All", "Any", "LogSumExp"}
+_RENAMED = {"TrueDiv": "div", "Sqr": "square", "RoundHalfToEven": "rint"}
+
+
+def _xlogy(log: str) -> Callable[[Node, Node], Node]:
+    return lambda x, y: apply("where", apply("eq", x, 0.0), 0.0, apply("mul", x, apply(log, y)))
+
+
+def _logical(op: str) -> Callable[..., Node]:
+    return lambda *inputs: apply(op, *map(truth, inputs))
+
+
+_COMPOSED: dict[str, Callable[..., Node]] = {
+    "Identity": lambda x: x,
+    "Second": lambda a, b: nodes.broadcast(b, np.broadcast_shapes(a.shape, b.shape)),
+    "Add": lambda *inputs: reduce(lambda a, b: apply("add", a, b), inputs),
+    "Mul": lambda *inputs: reduce(_product, inputs),
+    "Neg": lambda x: apply("mul", -1.0, x),
+    "Reciprocal": lambda x: apply("div", 1.0, x),
+    "GT": lambda a, b: apply("lt", b, a),
+    "GE": lambda a, b: apply("le", b, a),
+    "NEQ": lambda a, b: apply("not", apply("eq", a, b)),
+    "AND": _logical("and"),
+    "OR": _logical("or"),
+    "Invert": _logical("not"),
+    "Switch": lambda condition, a, b: apply("where", truth(condition), a, b),
+    "IfElse": lambda condition, a, b: apply("where", truth(condition), a, b),
+    "Clip": lambda x, low, high: apply("minimum", apply("maximum", x, low), high),
+    "IntDiv": lambda a, b: apply("floor", apply("quotient", a, b, kernel=np.divide)),
+    "Erfc": lambda x: apply("mul", 2.0, apply("ndtr", apply("mul", -math.sqrt(2), x))),
+    "I0e": lambda x: apply("i0e", x, kernel=special.i0e),
+    "I1e": lambda x: apply("i1e", x, kernel=special.i1e),
+    "LogAddExp": lambda *inputs: reduce(lambda a, b: apply("logaddexp", a, b), inputs),
+    "XLogY": _xlogy("log"),
+    "XLog1PY": _xlogy("log1p"),
+}
+
+
+def _product(a: Node, b: Node) -> Node:
+    return apply("and" if a.boolean and b.boolean else "mul", a, b)
+
+
+def lowered(node: Any, inputs: list[Node]) -> list[Node] | None:
+    """The outputs of the PyTensor `Apply` node, or None if it has no batched form here."""
+    op = node.op.core_op if isinstance(node.op, Blockwise) else node.op
+    name = type(op).__name__
+    if isinstance(op, RandomVariable):
+        return [inputs[0], _random(node, inputs)]
+    if name in _UNCHANGED and len(node.outputs) == 1:
+        return inputs[:1]
+    if isinstance(op, CheckAndRaise):
+        return [_checked(op, inputs)]
+    if name in _COMPOSED and len(node.outputs) == 1:
+        return [_COMPOSED[name](*inputs)]
+    if name == "Elemwise" or (hasattr(op, "nfunc_spec") and not hasattr(op, "scalar_op")):
+        scalar = getattr(op, "scalar_op", op)
+        return [_pointwise(scalar, node, inputs)] if len(node.outputs) == 1 else None
+    if op is node.op and name in ("Shape", "Shape_i"):
+        shape = np.shape(inputs[0].value) if inputs[0].fixed else inputs[0].shape
+        return [constant(shape[op.i] if name == "Shape_i" else np.array(shape, dtype=int))]
+    if op is node.op and name == "AllocEmpty":
+        return [constant(np.zeros([int(each.value) for each in inputs]))]
+    if op is node.op and name in _REDUCTIONS and len(inputs) == 1:
+        axes = range(len(inputs[0].shape)) if op.axis is None else op.axis
+        source = truth(inputs[0]) if name in ("All", "Any") else inputs[0]
+        return [nodes.reduce(name.lower(), source, axes)]
+    if all(each.fixed for each in inputs) and name != "Cholesky":
+        return None
+    single = _matrix(name, op, inputs) or (_running(op, inputs[0]) if name == "CumOp" else None)
+    return [single] if single else indexing.lowered(node, inputs)
+
+
+def _checked(op: Any, inputs: list[Node]) -> Node:
+    """A failed check gives -inf as in `pm.compile`; others, which would raise, give NaN."""
+    value, *conditions = inputs
+    holds = reduce(lambda a, b: apply("and", a, b), map(truth, conditions))
+    if isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf:
+        return apply("where", holds, value, -math.inf)
+    if holds.equals(0):
+        raise op.exc_type(op.msg)
+    return apply("where", holds, value, math.nan)
+
+
+def _pointwise(op: Any, node: Any, inputs: list[Node]) -> Node:
+    name, dtype = type(op).__name__, np.dtype(node.outputs[0].dtype)
+    if name == "Cast":
+        if dtype.kind == "b":
+            return truth(inputs[0])
+        rounds = dtype.kind != "f" and np.dtype(node.inputs[0].dtype).kind == "f"
+        return apply("trunc" if rounds else "float", inputs[0])
+    if name in _COMPOSED:
+        result = _COMPOSED[name](*inputs)
+    elif (known := _RENAMED.get(name, name.lower())) in KERNELS:
+        result = apply(known, *inputs)
+    else:
+        result = apply(name, *inputs, kernel=_kernel(op))
+    return truth(result) if dtype.kind == "b" else result
+
+
+@cache
+def _kernel(op: Any) -> Callable[..., Array]:
+    if not getattr(op, "nfunc_spec", None):
+        return np.vectorize(op.impl, otypes=[float])
+    module, _, function = op.nfunc_spec[0].rpartition(".")
+    return getattr(import_module(module or "numpy"), function)
+
+
+def _running(op: Any, source: Node) -> Node | None:
+    axis = getattr(op, "axis", None)
+    source, axis = (nodes.flat(source), 0) if axis is None else (source, axis % len(source.shape))
+    if op.mode == "add":
+        return nodes.cumsum(source, axis)
+    return Node("cumprod", (source,), source.shape, lambda x: x.cumprod(axis), key=axis)
+
+
+def _matrix(name: str, op: Any, inputs: list[Node]) -> Node | None:
+    first, last = inputs[0], inputs[-1]
+    if name in ("Dot", "StructuredDot") and first.fixed and sparse.issparse(first.value):
+        width = math.prod(last.shape[1:])
+        matrix = sparse.kron(first.value, sparse.eye_array(width), format="csr")
+        return nodes.linear(sparse.csr_array(matrix), last, (first.value.shape[0], *last.shape[1:]))
+    if name == "Dot" and min(len(first.shape), len(last.shape)) >= 2:
+        return matrices.matmul(first, last)
+    if name == "Cholesky":
+        if op.lower:
+            return matrices.cholesky(first)
+        return matrices.transposed(matrices.cholesky(matrices.transposed(first)))
+    if name == "SolveTriangular" and not op.unit_diagonal:
+        if op.b_ndim == 2:
+            return matrices.solve_triangular(first, last, op.lower)
+        solved = matrices.solve_triangular(first, matrices.with_axis(last, -1), op.lower)
+        return nodes.reshape(solved, solved.shape[:-1])
+    return None
+
+
+def _random(node: Any, inputs: list[Node]) -> Node:
+    """Forward draws, one for each point."""
+    op, (_, size, *parameters) = node.op, inputs
+    if not size.fixed:
+        raise Unsupported
+    splits = [
+        len(each.shape) - core for each, core in zip(parameters, op.ndims_params, strict=True)
+    ]
+    batches = [each.shape[:split] for each, split in zip(parameters, splits, strict=True)]
+    batch = np.broadcast_shapes(*batches) if size.value is None else tuple(map(int, size.value))
+    lengths = {
+        label: length
+        for labels, each, split in zip(op.inputs_sig, parameters, splits, strict=True)
+        for label, length in zip(labels, each.shape[split:], strict=True)
+    }
+    static = node.outputs[1].type.shape[len(batch) :]
+    support = [lengths.get(*pair) for pair in zip(op.output_sig, static, strict=True)]
+    if None in support:
+        raise Unsupported
+
+    def kernel(rng: np.random.Generator, count: int, *arrays: Array) -> Array:
+        arguments = []
+        for array, own, variable in zip(arrays, batches, node.inputs[2:], strict=True):
+            first = np.moveaxis(array, -1, 0)
+            padded = first.reshape(len(first), *[1] * (len(batch) - len(own)), *first.shape[1:])
+            arguments.append(native(padded, variable))
+        draws = np.asarray(op.rng_fn(rng, *arguments, (count, *batch)), dtype=float)
+        return np.moveaxis(draws, 0, -1)
+
+    return Node("random", tuple(parameters), (*batch, *support), kernel, key=kernel)
