@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bayescheck.core.arrays import Array
+from bayescheck.numerics.logspace import log_sum
 
 type Shape = tuple[int, ...]
 
@@ -235,12 +236,6 @@ def scatter_matrix(index: Array, rows: int) -> Any:
     return sparse.csr_array((np.ones(count), (index.ravel(), np.arange(count))), (rows, count))
 
 
-def _logsumexp(x: Array, axis: tuple[int, ...]) -> Array:
-    # Several times faster than SciPy's, which also serves complex numbers and signed weights.
-    peak = np.max(x, axis, keepdims=True, initial=-HUGE).clip(max=HUGE)
-    return np.log(np.exp(x - peak).sum(axis)) + peak.squeeze(axis)
-
-
 REDUCTIONS: dict[str, Callable[..., Array]] = {
     "sum": lambda x, axis: x.sum(axis, dtype=float),
     "prod": lambda x, axis: x.prod(axis, dtype=float),
@@ -248,7 +243,7 @@ REDUCTIONS: dict[str, Callable[..., Array]] = {
     "min": np.min,
     "all": np.all,
     "any": np.any,
-    "logsumexp": _logsumexp,
+    "logsumexp": log_sum,
 }
 
 
