@@ -29,6 +29,7 @@ SCHOOLS = pd.DataFrame(
 
 TAGS = ["hierarchical", "funnel"]
 VARIANTS = {"centred": {"centred": True}, "non-centred": {"centred": False}}
+CHECK = {"samplers": ["nuts"]}
 
 
 def model(data, centred=False, mu_sd=5, tau_scale=5):
@@ -71,11 +72,7 @@ def reference(data, centred=False, mu_sd=5, tau_scale=5):
 
 def exhibits(runs):
     exact = next(iter(runs.values())).exact["tau"]
-    draws = {
-        f"{name}, {sampler}": fit.posterior["tau"].to_numpy().ravel()
-        for name, run in runs.items()
-        for sampler, fit in list(run.fits.items())[:1]
-    }
+    draws = {name: run.fit.posterior["tau"].to_numpy().ravel() for name, run in runs.items()}
     cuts = exact.ppf([0.01, 0.05, 0.1, 0.25, 0.5])
     shares = {"exact": exact.cdf(cuts)}
     shares |= {name: (tau[:, None] < cuts).mean(axis=0) for name, tau in draws.items()}

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,6 +22,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the files inside the package; a checkout keeps them at its top level.
 BUNDLED = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parents[1] / "models"
 WORKED_STUDIES = ("bernoulli", "goals")
+WHERE_OPTIONS_GO = "In a model file, such options go in a dict named EVIDENCE."
 
 
 class ModelFileError(BayescheckError):
@@ -79,6 +80,12 @@ class ModelFile:
         return [each.name for each in parameters]
 
     @property
+    def roles(self) -> dict[str, Any]:
+        """The options in `EVIDENCE` that say what the model means, and so go to every call."""
+        options = self.options("EVIDENCE")
+        return {name: options[name] for name in ("improper", "potentials") if name in options}
+
+    @property
     def words(self) -> set[str]:
         """Whatever the code might mean as a column: strings, terms of formulas, `data.name`."""
         words: set[str] = set()
@@ -102,6 +109,11 @@ class ModelFile:
                 f"{name} in {self.path} is a {type(value).__name__}. Write it as a dict."
             )
         return dict(value)
+
+    def requests(self, name: str) -> list[Any]:
+        """The options of each call that the file asks for under `name`: one dict, or a list."""
+        value = self.get(name, [])
+        return list(value) if isinstance(value, list | tuple) else [self.options(name)]
 
     def model(self, data: Any = None, /, **settings: Any) -> Any:
         """The file's PyMC model."""
@@ -141,9 +153,14 @@ class ModelFile:
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
             own = [frame for frame in frames if frame.filename == str(self.path)]
+            if isinstance(error, BayescheckError) and not own:
+                raise
             place = f", line {own[-1].lineno}:\n    {own[-1].line}\n" if own else ": "
             kind = "" if isinstance(error, BayescheckError) else f"{type(error).__name__}: "
             raise ModelFileError(f"{self.path}{place}{kind}{error}") from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _loaded_once, (self.path,)
 
     @cached_property
     def _builder(self) -> Any:
@@ -196,6 +213,12 @@ def load(name: str | Path) -> ModelFile:
         ) from error
     except OSError as error:
         raise ModelFileError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+@cache
+def _loaded_once(path: Path) -> ModelFile:
+    """A worker runs a file's code once, however many jobs it gets."""
+    return load(path)
 
 
 def _copy(data: Any) -> Any:

@@ -1,0 +1,6 @@
+"""`python -m bayescheck`."""
+
+from bayescheck.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""`bayescheck evidence`: the evidence of each variant, and nothing else."""
+
+from pathlib import Path
+
+from bayescheck.core.errors import NoEvidence
+from bayescheck.core.evidence import Evidence
+from bayescheck.inference.evidence import evidence
+from bayescheck.studies.model_file import WHERE_OPTIONS_GO
+from bayescheck.studies.plan import Study, require_one_variant
+
+
+def evidences(
+    study: Study, *, method: str | None, draws_from: Path | None, seed: int | None
+) -> dict[str, Evidence]:
+    require_one_variant([study], draws_from)
+    options = study.file.options("EVIDENCE") | ({"method": method} if method else {})
+    found = {}
+    for variant in study.variants:
+        model = variant.model()
+        own_seed = None if seed is None else variant.seed(seed)
+        try:
+            with study.file.blamed():
+                found[variant.name] = evidence(model, draws_from, random_seed=own_seed, **options)
+        except NoEvidence as refusal:
+            raise NoEvidence(f"{refusal} {WHERE_OPTIONS_GO}") from refusal
+    return found

@@ -1,0 +1,55 @@
+"""Worker processes for a run, which end with it however it ends."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+
+from threadpoolctl import threadpool_limits
+
+MOST_WORKERS = 8
+
+
+@contextmanager
+def workers(jobs: int, cores: int | None) -> Iterator[Executor | None]:
+    """An executor, or None where one process is all that would be used."""
+    usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    count = min(jobs, cores or min(usable, MOST_WORKERS))
+    if count < 2:
+        yield None
+        return
+    # A fork inherits the imports, which take longer than a small model's whole analysis.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    others = set(multiprocessing.active_children())
+    gc.freeze()
+    pool = ProcessPoolExecutor(count, context, initializer=_settle_in)
+    try:
+        # The first job makes the forks, and must come before a progress bar starts its thread.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            pool.submit(int)
+        yield pool
+    finally:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.terminate()
+        pool.shutdown(cancel_futures=True)
+        gc.unfreeze()
+
+
+def _settle_in() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    sys.stdout = sys.stderr
+    threadpool_limits(1)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
