@@ -1,0 +1,154 @@
+"""The best estimate on offer: one proposal for all the mass that any search can find.
+
+Posterior draws, climbs from the prior and tempered particles look for mass independently. Whatever
+one finds that the proposal does not cover becomes a new part of it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayescheck.core.arrays import Array
+from bayescheck.core.errors import BayescheckError
+from bayescheck.core.evidence import Evidence
+from bayescheck.core.findings import Finding
+from bayescheck.estimators import smc
+from bayescheck.estimators.adaptation import Adapted, adapt, around, from_modes, search_modes
+from bayescheck.estimators.bridge import Draws, bridged, proposal_from
+from bayescheck.estimators.importance import importance
+from bayescheck.estimators.particles import Path
+from bayescheck.estimators.proposals import Blend, Cloud, Proposal, fit_proposal
+from bayescheck.estimators.target import Target, unchecked_modes
+from bayescheck.estimators.weighing import Effort, Weighing
+from bayescheck.numerics.modes import Mode
+
+ROUNDS = 12
+POOR_EFFICIENCY = 0.1
+THIN, UNSEEN = np.log(40), np.log(1000)
+"""Log weights, against the mean, where a proposal is thin and where it all but never goes."""
+SCOUTING_SECONDS = 1.5
+MOST_SCOUTS = 3
+
+
+def adaptive_importance(
+    target: Target, path: Path, effort: Effort, rng: np.random.Generator
+) -> Evidence:
+    """From the modes; if they are a poor guide, as at the neck of a funnel, by tempering."""
+    modes = search_modes(target, rng)
+    adapted = adapt(target, from_modes(target, modes, rng), rng, ROUNDS) if modes else None
+    if adapted is None or adapted.efficiency < POOR_EFFICIENCY:
+        adapted = _with_scouts(target, adapted, smc.temper(path, 0, 1, rng).cloud, rng)
+    weighing = Weighing(target, adapted.proposal, effort.first_count(target), rng)
+    return importance(weighing, effort, [unchecked_modes("beyond climbs from the prior")])
+
+
+def automatic(
+    target: Target, path: Path, draws: Draws | None, effort: Effort, rng: np.random.Generator
+) -> Evidence:
+    modes = search_modes(target, rng)
+    adapted = None
+    if draws is not None:
+        adapted = adapt(target, proposal_from(target, draws, rng), rng, ROUNDS)
+        adapted = _with_modes(target, adapted, modes, rng)
+    elif modes:
+        adapted = adapt(target, from_modes(target, modes, rng), rng, ROUNDS)
+    adapted, unseen = _scouted(target, path, adapted, len(modes) > 1, rng)
+    weighing = Weighing(target, adapted.proposal, effort.first_count(target), rng)
+    estimate = _weighed(weighing, draws, effort)
+    if unseen:
+        message = f"{unseen:.1%} of an independent search's particles lie in modes not yet covered."
+        remedy = "If the modes are relabellings of each other, order the labels in the model."
+        findings = (Finding("problem", message, remedy), *estimate.findings)
+        estimate = replace(estimate, reliable=False, findings=findings)
+    if estimate.reliable:
+        return estimate
+    # With all the modes covered, a path from the proposal is much shorter than from the prior.
+    if not unseen and target.size > 50:
+        path = Path.from_proposal(adapted.proposal, target)
+    return _by_smc(target, path, estimate, effort, rng)
+
+
+def _weighed(weighing: Weighing, draws: Draws | None, effort: Effort) -> Evidence:
+    if draws is None:
+        return importance(weighing, effort)
+    bridge = bridged(weighing, draws, effort, [])
+    if bridge.reliable:
+        return bridge
+    unused = "They were not used for the estimate, but do not rely on them."
+    notes = [replace(each, severity="warning", remedy=unused) for each in bridge.findings]
+    return importance(weighing, effort, notes[:1])
+
+
+def _by_smc(
+    target: Target, path: Path, fallback: Evidence, effort: Effort, rng: np.random.Generator
+) -> Evidence:
+    try:
+        run = smc.temper(path, smc.REPLICATES, smc.particles_for(path), rng)
+    except BayescheckError:
+        return fallback
+    estimate = smc.smc_evidence(target, run, effort, rng)
+    missed = fallback.log_z - estimate.log_z > 4 * np.hypot(fallback.error, estimate.error)
+    if missed or not estimate.reliable:
+        return fallback
+    return replace(
+        estimate, findings=tuple(f for f in fallback.findings if f.severity == "warning")
+    )
+
+
+def _scouted(
+    target: Target, path: Path, adapted: Adapted | None, suspect: bool, rng: np.random.Generator
+) -> tuple[Adapted, float]:
+    """Send out tempered particles until a fresh set finds nothing new; else the share that did."""
+    seconds = 1024 * 20 * np.sqrt(target.size) * target.seconds_per_draw
+    allowed = SCOUTING_SECONDS * (20 if suspect else 1)
+    if adapted is not None and seconds > allowed and adapted.efficiency > POOR_EFFICIENCY / 10:
+        return adapted, 0.0
+    for remaining in reversed(range(MOST_SCOUTS)):
+        try:
+            scouts = smc.temper(path, 0, 1, rng).cloud
+        except BayescheckError:
+            if adapted is None:
+                raise
+            return adapted, 0.0
+        if adapted is None:
+            adapted = _with_scouts(target, None, scouts, rng)
+            continue
+        log_weights = _log_weights(adapted, scouts.points, scouts.log_density)
+        unseen = float(np.mean(log_weights > UNSEEN))
+        if remaining == 0 and unseen > 0.002:
+            return adapted, unseen
+        if np.mean(log_weights > THIN) > 0.005 or unseen or adapted.efficiency < POOR_EFFICIENCY:
+            adapted = _with_scouts(target, adapted, scouts, rng)
+        if unseen <= 0.002:
+            break
+    assert adapted is not None
+    return adapted, 0.0
+
+
+def _log_weights(adapted: Adapted, points: Array, log_density: Array) -> Array:
+    return log_density - adapted.proposal.log_density(points) - adapted.log_z
+
+
+def _with_modes(
+    target: Target, adapted: Adapted, modes: list[Mode], rng: np.random.Generator
+) -> Adapted:
+    missed = [
+        mode
+        for mode in modes
+        if mode.log_mass > adapted.log_z - 12
+        and _log_weights(adapted, mode.point[None], np.array([mode.log_density]))[0] > THIN
+    ]
+    if not missed:
+        return adapted
+    parts = [adapted.proposal, *(around(target, mode, rng) for mode in missed)]
+    log_masses = np.minimum([adapted.log_z, *(mode.log_mass for mode in missed)], adapted.log_z)
+    return adapt(target, Blend.of(parts, log_masses), rng, ROUNDS)
+
+
+def _with_scouts(
+    target: Target, adapted: Adapted | None, scouts: Cloud, rng: np.random.Generator
+) -> Adapted:
+    proposal: Proposal = fit_proposal(replace(scouts, scores=target.scores(scouts.points)))
+    if adapted is not None:
+        proposal = Blend.of([adapted.proposal, proposal], np.zeros(2))
+    return adapt(target, proposal, rng, ROUNDS // 2)

@@ -1,0 +1,36 @@
+"""Importance sampling: adaptive on Sobol points, or plain from a proposal that is given."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from bayescheck.core.arrays import EPSILON, Array
+from bayescheck.core.evidence import Evidence
+from bayescheck.core.findings import Finding
+from bayescheck.estimators.target import graded, log_mean, pooled
+from bayescheck.estimators.weighing import Effort, Weighing, weight_findings
+
+
+def importance(weighing: Weighing, effort: Effort, notes: Iterable[Finding] = ()) -> Evidence:
+    log_z, error = weighing.refine(_across_streams, effort)
+    remedy = 'Use method="smc", or "bridge" with posterior draws.'
+    findings = [*weight_findings(weighing.log_weights, remedy), *notes]
+    route = f"{weighing.log_weights.size:,} Sobol points from an adapted proposal"
+    return graded(log_z, error, "importance", route, findings)
+
+
+def _across_streams(log_weights: Array) -> tuple[float, float]:
+    log_z, error = pooled(log_mean(log_weights, axis=1))
+    # The tail beyond the farthest point is unseen by all streams alike; it holds about as much.
+    unseen = np.expm1(log_weights.max() - log_z) / log_weights.size
+    return log_z, float(np.hypot(error, unseen / 2))
+
+
+def plain_importance(log_weights: Array, source: str) -> Evidence:
+    """The mean of the weights of independent draws from `source`."""
+    log_z = float(log_mean(log_weights))
+    error = np.std(np.exp(log_weights - log_z), ddof=1) / np.sqrt(log_weights.size)
+    findings = weight_findings(log_weights, "Use more draws, or leave `proposal=` out.")
+    route = f"{log_weights.size:,} independent draws from {source}"
+    error = np.hypot(error, 4 * EPSILON * (abs(log_z) + 1))
+    return graded(log_z, error, "importance", route, findings)

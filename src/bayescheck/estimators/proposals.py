@@ -1,0 +1,151 @@
+"""Densities to draw from, and the choice of one that fits weighted points."""
+
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy as np
+from scipy import optimize, special
+
+from bayescheck.core.arrays import Array
+from bayescheck.estimators.target import effective_count
+from bayescheck.numerics.layers import Weights
+from bayescheck.numerics.logspace import log_sum
+from bayescheck.numerics.mixture import Mixture
+from bayescheck.numerics.transport import Transport
+
+GOOD_FIT = 0.3
+"""The variance of the log weights below which no mixture is tried."""
+COMPONENTS = (2, 4, 8, 16, 32)
+POINTS_CLUSTERED = 4096
+
+
+class Proposal(Protocol):
+    def log_density(self, points: Array) -> Array:
+        """Normalised, on the unconstrained scale."""
+
+    def draw(self, uniforms: Array) -> tuple[Array, Array]:
+        """Points and their log density, from uniforms of shape (count, 1 + size)."""
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Weighted points that stand for the target, with its log density at each.
+
+    `independence` is the share of them that would be independent if their weights were equal.
+    """
+
+    points: Array
+    log_density: Array
+    log_weights: Array
+    scores: Array | None = None
+    independence: float = 1.0
+
+    @property
+    def weights(self) -> Weights:
+        effective = effective_count(self.log_weights) * self.independence
+        return Weights(special.softmax(self.log_weights), effective)
+
+    def __getitem__(self, rows: Array | slice) -> "Cloud":
+        scores = None if self.scores is None else self.scores[rows]
+        kept = self.points[rows], self.log_density[rows], self.log_weights[rows]
+        return Cloud(*kept, scores, self.independence)
+
+    def reweighted(self, log_weights: Array) -> "Cloud":
+        """Without the points that then have no weight to speak of."""
+        cloud = Cloud(self.points, self.log_density, log_weights, self.scores, self.independence)
+        useful = log_weights > log_weights.max() - 18
+        return cloud if useful.all() else cloud[useful]
+
+    def misfit(self, log_proposal: Array) -> float:
+        """The variance, under the target, of the log ratio of target to proposal."""
+        ratio = np.minimum(self.log_density - log_proposal, 1e100)
+        weights = self.weights.values
+        return float(weights @ (ratio - weights @ ratio) ** 2)
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Proposals for separate regions. Each is refitted on its own, so no mode found is lost."""
+
+    parts: tuple[Proposal, ...]
+    shares: Array
+
+    @classmethod
+    def of(cls, parts: list[Proposal], log_masses: Array) -> Self:
+        """Small parts get more than their mass, in case that was underestimated."""
+        return cls(tuple(parts), 0.85 * special.softmax(log_masses) + 0.15 / len(parts))
+
+    def log_parts(self, points: Array) -> Array:
+        logs = np.array([part.log_density(points) for part in self.parts])
+        return logs + np.log(self.shares)[:, None]
+
+    def log_density(self, points: Array) -> Array:
+        return log_sum(self.log_parts(points), axis=0)
+
+    def draw(self, uniforms: Array) -> tuple[Array, Array]:
+        edges = np.concatenate([[0], np.cumsum(self.shares)[:-1]])
+        chosen = np.searchsorted(edges, uniforms[:, 0], side="right") - 1
+        points = np.empty((len(uniforms), uniforms.shape[1] - 1))
+        for index in np.unique(chosen):
+            own = uniforms[chosen == index]
+            own[:, 0] = np.clip((own[:, 0] - edges[index]) / self.shares[index], 1e-12, 1 - 1e-12)
+            points[chosen == index] = self.parts[index].draw(own)[0]
+        return points, self.log_density(points)
+
+
+def fit_transport(cloud: Cloud) -> Transport:
+    usable = cloud.scores is not None and bool(np.isfinite(cloud.scores).all())
+    # A density that is flat in some direction, and ends at a wall, has no use for its gradient.
+    usable = usable and _obeys_stein(cloud)
+    return Transport.fit(cloud.points, cloud.weights, cloud.scores if usable else None)
+
+
+def fit_proposal(cloud: Cloud, transport: Transport | None = None) -> Proposal:
+    """The transport map, unless a mixture fits better than its parameters account for."""
+    best: Proposal = transport or fit_transport(cloud)
+    size, effective = cloud.points.shape[1], cloud.weights.effective
+    per_component = (size + 1) * (size + 2) / 2
+    candidates = [count for count in COMPONENTS if 4 * count * per_component < effective]
+    if not candidates:
+        return best
+    cloud = cloud[:: -(-len(cloud.points) // POINTS_CLUSTERED)]
+    weights = cloud.weights
+    log_proposal = best.log_density(cloud.points)
+    best_score, misfit = weights.values @ log_proposal + 0.03, cloud.misfit(log_proposal)
+    failures = 0
+    for count in candidates:
+        if misfit < GOOD_FIT or failures > (2 if size <= 3 else 0):
+            break
+        clusters = _gaussians(cloud.points, weights.values, count)
+        log_proposal = clusters.log_density(cloud.points)
+        score = weights.values @ log_proposal - 1.5 * count * per_component / weights.effective
+        failures += 1
+        if score > best_score:
+            best, best_score, misfit, failures = clusters, score, cloud.misfit(log_proposal), 0
+    return best
+
+
+def _gaussians(points: Array, weights: Array, count: int) -> Blend:
+    mixture = Mixture.fit(points, weights, count, freedom=100)
+    parts = map(Transport.gaussian, mixture.centres, mixture.factors)
+    return Blend.of(list(parts), np.log(mixture.weights))
+
+
+def tempering_step(log_ratios: Array, effective: float, most: float = 1.0) -> float:
+    """The largest power up to `most` of the ratios that leaves `effective` points."""
+    finite = log_ratios[np.isfinite(log_ratios)]
+    finite, effective = finite - finite.max(), min(effective, 0.9 * len(finite))
+    if effective_count(most * finite) >= effective:
+        return most
+
+    def surplus(log_power: float) -> float:
+        return effective_count(np.exp(log_power) * finite) - effective
+
+    return float(np.exp(optimize.brentq(surplus, -720, np.log(most), xtol=0.01)))
+
+
+def _obeys_stein(cloud: Cloud) -> bool:
+    """Var(x) Var(score) is at least one in each coordinate, if the density falls away smoothly."""
+    weights = cloud.weights.values
+    variances = [weights @ (each - weights @ each) ** 2 for each in (cloud.points, cloud.scores)]
+    return bool(np.all(variances[0] * variances[1] > 0.02))

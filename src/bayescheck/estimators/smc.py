@@ -1,0 +1,160 @@
+"""Sequential Monte Carlo with adaptive tempering (Del Moral, Doucet and Jasra 2006).
+
+Independent replicates give the tempering estimate and its error. The proposal that the final
+particles teach gives a far sharper one (South, Pettitt and Drovandi 2019), which is reported when
+its weights are healthy and the tempering estimate shows no mass that it missed.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from bayescheck.core.arrays import Array
+from bayescheck.core.errors import BayescheckError
+from bayescheck.core.evidence import Evidence
+from bayescheck.core.findings import Finding
+from bayescheck.estimators.adaptation import adapt
+from bayescheck.estimators.importance import importance
+from bayescheck.estimators.particles import Particles, Path
+from bayescheck.estimators.proposals import Cloud, fit_proposal, tempering_step
+from bayescheck.estimators.target import Target, graded, log_mean, pooled, unchecked_modes
+from bayescheck.estimators.weighing import Effort, Weighing
+
+REPLICATES = 16
+PARTICLES = 250
+FEWEST_PARTICLES = 64
+MOST_STAGES = 600
+STAGE_TRAVEL, FINAL_TRAVEL = 1.0, 4.0
+LONGEST_MEMORY = 0.65
+SECONDS_SEEKING_SUPPORT = 5.0
+_UNSEEN_MODES = unchecked_modes("that no particle reached")
+
+
+@dataclass(frozen=True)
+class Tempered:
+    """`points` are (replicate, particle, size), and `log_z` has an estimate for each replicate.
+
+    `cloud` holds every particle, the pilot's too. `memory` is the largest correlation that a
+    stage's moves left with its start, and `shared_error` what the replicates have in common.
+    """
+
+    points: Array
+    log_z: Array
+    cloud: Cloud
+    stages: int
+    memory: float
+    shared_error: float
+
+
+def temper(path: Path, replicates: int, count: int, rng: np.random.Generator) -> Tempered:
+    """With no replicates only the pilot runs, which is enough to find where the mass is."""
+    pilot = max(1024 if path.cost < 1e-4 else 256, 5 * len(path.discrete))
+    particles, log_support, support_error = _first_particles(path, pilot, replicates * count, rng)
+    log_z = np.full(replicates, path.log_mass + log_support)
+    memory = 0.0
+    for stage in range(1, MOST_STAGES + 1):
+        step = tempering_step(particles.log_ratio[:pilot], pilot / 2, 1 - particles.beta)
+        last = step == 1 - particles.beta
+        particles.beta = 1.0 if last else particles.beta + step
+        log_weights = step * particles.log_ratio
+        fitted = particles.fit(log_weights)
+        own = log_weights[pilot:].reshape(replicates, count)
+        log_z += log_mean(own, axis=1)
+        rows = [pilot + i * count + resample(each, count, rng) for i, each in enumerate(own)]
+        particles.select(np.concatenate([resample(log_weights[:pilot], pilot, rng), *rows]))
+        travel = FINAL_TRAVEL if last and replicates else STAGE_TRAVEL
+        memory = max(memory, particles.mutate(fitted, travel))
+        if last:
+            points = particles.points
+            cloud = Cloud(points, particles.log_density, np.zeros(len(points)), None, 0.7)
+            shared_error = float(np.hypot(support_error, path.log_mass_error))
+            points = points[pilot:].reshape(replicates, count, points.shape[1])
+            return Tempered(points, log_z, cloud, stage, memory, shared_error)
+    raise BayescheckError(
+        f"SMC did not reach the posterior in {MOST_STAGES} stages. Its integral may diverge: look "
+        "for a scale that the data push to zero, or an improper prior that they do not bound."
+    )
+
+
+def particles_for(path: Path) -> int:
+    """How many particles a replicate has by default: fewer where each is costly."""
+    return PARTICLES if path.cost < 5e-5 else FEWEST_PARTICLES
+
+
+def resample(log_weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """The rows that systematic resampling keeps, in order."""
+    totals = np.cumsum(special.softmax(log_weights))
+    return np.searchsorted(totals, (np.arange(count) + rng.random()) / count * totals[-1])
+
+
+def _first_particles(
+    path: Path, pilot: int, others: int, rng: np.random.Generator
+) -> tuple[Particles, float, float]:
+    """Draws of the base where the target is not zero; the log of their share, and its error."""
+    wanted, found, tried = pilot + others, 0, 0
+    batches: list[tuple[Array, Array, Array]] = []
+    most = max(SECONDS_SEEKING_SUPPORT / (path.cost + 2e-7), 3 * wanted)
+    while found < wanted and tried < most:
+        points = path.draw(max(wanted, min(tried, 2**20 // len(path.discrete))), rng)
+        log_base, log_ratio = path.evaluate(points)
+        inside = np.isfinite(log_base + log_ratio)
+        batches.append((points[inside], log_base[inside], log_ratio[inside]))
+        found, tried = found + int(inside.sum()), tried + len(points)
+    if found < FEWEST_PARTICLES:
+        raise BayescheckError(
+            f"The likelihood is zero at all but {found} of {tried:,} draws from the prior, too few "
+            "to start SMC. Check the data, or narrow the prior to where they are possible."
+        )
+    rows = rng.permutation(np.arange(wanted) % found)
+    points, log_base, log_ratio = (np.concatenate(e)[rows] for e in zip(*batches, strict=True))
+    particles = Particles(path, points, log_base, log_ratio, pilot, rng)
+    return particles, float(np.log(found / tried)), float(np.sqrt(1 / found - 1 / tried))
+
+
+def smc_evidence(
+    target: Target | None, run: Tempered, effort: Effort, rng: np.random.Generator
+) -> Evidence:
+    """`target` is None if the particles have discrete coordinates."""
+    tempered = _tempering_estimate(run)
+    if target is None:
+        return tempered
+    cloud = replace(run.cloud, scores=target.scores(run.cloud.points))
+    proposal = adapt(target, fit_proposal(cloud), rng, rounds=3).proposal
+    sharp = importance(Weighing(target, proposal, effort.first_count(target), rng), effort)
+    # Particles that lag make the tempering estimate too low, so only a higher one counts against.
+    missed = tempered.log_z - sharp.log_z > 3.5 * np.hypot(tempered.error, sharp.error)
+    if not sharp.reliable or missed or (tempered.reliable and tempered.error < sharp.error):
+        return _unless_exceeded(tempered, sharp)
+    route = f"{tempered.route}, then {sharp.route}"
+    return replace(sharp, method="smc", route=route, findings=(_UNSEEN_MODES,))
+
+
+def _tempering_estimate(run: Tempered) -> Evidence:
+    replicates, count = run.points.shape[:2]
+    log_z, error = pooled(run.log_z)
+    findings = [_UNSEEN_MODES]
+    if run.memory > LONGEST_MEMORY:
+        message = (
+            f"The particles did not mix: their correlation across a stage's moves reached "
+            f"{run.memory:.2f}, above {LONGEST_MEMORY}."
+        )
+        remedy = 'Reparametrise the model, or use method="bridge" with NUTS draws.'
+        findings.insert(0, Finding("problem", message, remedy))
+    error = np.hypot(max(error, least_error(run.stages, replicates * count)), run.shared_error)
+    route = f"{replicates} replicates of {count} particles through {run.stages} stages"
+    return graded(log_z, error, "smc", route, findings)
+
+
+def least_error(stages: float, particles: int) -> float:
+    """With perfect mixing, each stage that halves the effective count adds a variance of 1/n."""
+    return float(np.sqrt((stages - 1) / particles) + 1e-12)
+
+
+def _unless_exceeded(tempered: Evidence, sharp: Evidence) -> Evidence:
+    """Even uneven weights seldom overestimate, so a higher value shows that tempering fell short."""
+    if not sharp.log_z - tempered.log_z > 4 * np.hypot(tempered.error, sharp.error):
+        return tempered
+    message = f"Importance sampling finds {sharp.log_z - tempered.log_z:.2f} nats more."
+    finding = Finding("problem", message, "Use more particles.", "The particles lagged.")
+    return replace(tempered, reliable=False, findings=(finding, *tempered.findings))

@@ -1,0 +1,113 @@
+"""Importance weights on randomised Sobol points, extended until an error is small enough."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from bayescheck.core.arrays import EPSILON, Array
+from bayescheck.core.findings import Finding
+from bayescheck.estimators.proposals import Cloud, Proposal
+from bayescheck.estimators.target import Target, effective_count, log_mean
+from bayescheck.numerics.sobol_streams import SobolStreams
+
+STREAMS = 16
+CHUNK_NUMBERS = 2**16
+POINTS_KEPT = 4096
+MOST_DRAWS = 2**24
+FEWEST_EFFECTIVE = 100
+LARGEST_PARETO_K = 0.7
+HARMLESS_WEIGHT = 25
+
+DEFAULT_ERROR = 0.01
+DEFAULT_SECONDS = 4.0
+SECONDS_FOR_TOL = 60.0
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The caller's `tol=` and `draws=`. `seconds` of counted work make the first estimate."""
+
+    tol: float | None = None
+    draws: int | None = None
+    seconds: float = 0.03
+
+    def first_count(self, target: Target) -> int:
+        if self.draws is not None:
+            return 2 ** int(np.ceil(np.log2(max(self.draws, 2 * STREAMS))))
+        return target.affordable(self.seconds, target.affordable(1.0, 256, 4096), 2**17)
+
+    def wants_more(self, error: float, count: int, target: Target) -> bool:
+        if self.draws is not None and self.tol is None:
+            return False
+        goal, seconds = (
+            (self.tol, SECONDS_FOR_TOL) if self.tol else (DEFAULT_ERROR, DEFAULT_SECONDS)
+        )
+        affordable = 2 * count <= min(seconds / target.seconds_per_draw, MOST_DRAWS)
+        return goal < error < 1 and affordable
+
+
+class Weighing:
+    """`log_weights` has a row for each stream, and `cloud` holds the first few thousand points."""
+
+    def __init__(
+        self, target: Target, proposal: Proposal, count: int, rng: np.random.Generator
+    ) -> None:
+        self.target, self.proposal = target, proposal
+        self._streams = SobolStreams(target.size + 1, STREAMS, rng)
+        self._kept: list[tuple[Array, Array, Array]] = []
+        self.log_weights = np.empty((STREAMS, 0))
+        self._extend(count // STREAMS)
+
+    @property
+    def cloud(self) -> Cloud:
+        return Cloud(*(np.concatenate(each) for each in zip(*self._kept, strict=True)))
+
+    def refine(
+        self, estimate: Callable[[Array], tuple[float, float]], effort: Effort
+    ) -> tuple[float, float]:
+        """Double the points until `estimate` of the log weights has the error that is wanted."""
+        while True:
+            log_z, error = estimate(self.log_weights)
+            if not effort.wants_more(error, self.log_weights.size, self.target):
+                return log_z, float(np.hypot(error, 4 * EPSILON * (abs(log_z) + 1)))
+            self._extend(self.log_weights.shape[1])
+
+    def _extend(self, per_stream: int) -> None:
+        fitting = max(CHUNK_NUMBERS // (STREAMS * self.target.size), 32)
+        chunk = min(per_stream, 1 << (fitting.bit_length() - 1))
+        chunks = [self._weigh(chunk) for _ in range(per_stream // chunk)]
+        self.log_weights = np.hstack([self.log_weights, *chunks])
+
+    def _weigh(self, per_stream: int) -> Array:
+        points, log_proposal = self.proposal.draw(self._streams.take(per_stream))
+        log_density = self.target.log_density(points)
+        log_weights = np.where(np.isfinite(log_proposal), log_density - log_proposal, -np.inf)
+        if sum(len(each[0]) for each in self._kept) < max(POINTS_KEPT, 4 * self.target.size):
+            self._kept.append((points, log_density, log_weights))
+        return log_weights.reshape(STREAMS, per_stream)
+
+
+def weight_findings(log_weights: Array, remedy: str) -> list[Finding]:
+    """Whether a few weights decide their mean, so that its error cannot be believed."""
+    log_weights = log_weights.ravel()
+    effective = effective_count(log_weights)
+    if effective < FEWEST_EFFECTIVE:
+        message = (
+            f"The {log_weights.size:,} weighted draws are worth {effective:.0f} independent ones, "
+            f"and {FEWEST_EFFECTIVE} are needed."
+        )
+        return [Finding("problem", message, remedy)]
+    weights = np.exp(log_weights - log_mean(log_weights))
+    # The shape of a tail says nothing while no weight in it is large.
+    if weights.max() < max(HARMLESS_WEIGHT, weights.size / 1000):
+        return []
+    tail = np.sort(weights)[-int(3 * np.sqrt(weights.size)) :]
+    if tail[-1] < 3 * tail[0]:
+        return []
+    shape = float(array_stats.pareto_khat(weights[None], r_eff=1, tail="right"))
+    if shape <= LARGEST_PARETO_K:
+        return []
+    message = f"The weights have a heavy tail: Pareto k is {shape:.2f}, above {LARGEST_PARETO_K}."
+    return [Finding("problem", message, remedy)]

@@ -1,0 +1,253 @@
+"""The evidence of a model, by whichever method is asked for or suits it."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayescheck.core.arrays import Array
+from bayescheck.core.errors import BayescheckError, DivergentIntegral, NoExactAnswer
+from bayescheck.core.evidence import Evidence
+from bayescheck.core.findings import BayescheckWarning, Finding
+from bayescheck.core.progress import progress
+from bayescheck.core.seeds import RandomSeed, generator
+from bayescheck.density.density import Density
+from bayescheck.estimators import smc
+from bayescheck.estimators.automatic import adaptive_importance, automatic
+from bayescheck.estimators.bridge import Draws, bridge
+from bayescheck.estimators.laplace import laplace
+from bayescheck.estimators.weighing import Effort
+from bayescheck.inference import particle_runs
+from bayescheck.inference.exact import solve
+from bayescheck.inference.integrand import Integrand
+from bayescheck.inference.prior import normalise
+from bayescheck.inference.sample import require_count
+from bayescheck.sampling.draws import Fit, open_fit, posterior_points
+from bayescheck.sampling.nuts import sample_nuts
+from bayescheck.sampling.provenance import require_own_fit
+from bayescheck.sampling.pymc_smc import Chains
+from bayescheck.sampling.run import stored_integral
+
+SECONDS_FOR_EXACT = 1.0
+MOST_PLAIN_DRAWS = 2**23
+
+
+def evidence(
+    model: Any = None,
+    idata: Fit | None = None,
+    method: str = "auto",
+    *,
+    tol: float | None = None,
+    improper: Iterable[str] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    proposal: Any = None,
+    draws: int | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+) -> Evidence:
+    """The log of the integral of likelihood times a prior of mass one, with its error.
+
+    `idata` is any fit of the model, or the path of one. `method` is one of:
+
+    - "auto": exact where that is quick, else the best estimator, with a search for missed modes.
+    - "exact": as `exact(model).evidence`.
+    - "bridge": bridge sampling from the draws; without `idata` it runs NUTS first.
+    - "importance": adaptive; or plain, from `proposal`: "prior", a SciPy distribution on the
+      constrained scale, or a dict of them by variable.
+    - "smc", "pymc-smc", "sir": that sampler's estimate, taken from `idata` if it made it.
+    - "laplace": an approximation, never marked reliable.
+
+    `tol` asks for a standard error, within a budget of about a minute. `draws` fixes the number of
+    proposal points, or of particles in each SMC chain. `improper` accepts those variables'
+    improper priors as written, and `potentials` says whether each is "prior" or "likelihood".
+    An unreliable result comes with a `BayescheckWarning`.
+    """
+    result = estimate(
+        Density.of(model),
+        idata,
+        method=method,
+        tol=tol,
+        improper=improper,
+        potentials=potentials,
+        proposal=proposal,
+        draws=draws,
+        random_seed=random_seed,
+        progressbar=progressbar,
+    )
+    if not result.reliable:
+        warnings.warn(result.outline().headline, BayescheckWarning, stacklevel=2)
+    return result
+
+
+def estimate(
+    density: Density,
+    idata: Fit | None = None,
+    *,
+    method: str = "auto",
+    tol: float | None = None,
+    improper: Iterable[str] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    proposal: Any = None,
+    draws: int | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+) -> Evidence:
+    """`evidence` for a model at one state of its data, and without the warning."""
+    method = "importance" if method == "auto" and proposal is not None else method
+    _require_options(method, tol, proposal, draws)
+    _, log_mass, mass_error = normalise(density, improper, potentials)
+    fit = None if idata is None else open_fit(idata)
+    job = _Job(density, fit, Effort(tol, draws), proposal, generator(random_seed), progressbar)
+    with progress("Evidence", None, progressbar), np.errstate(all="ignore"):
+        if method in ("auto", "exact") or density.size == 0:
+            if fit is not None and density.size:
+                job.own_points()
+            seconds = None if method == "exact" else SECONDS_FOR_EXACT
+            try:
+                options = {"improper": improper, "potentials": potentials, "seconds": seconds}
+                return solve(density, tol=tol, **options).evidence
+            except NoExactAnswer as refusal:
+                if method == "exact" or isinstance(refusal, DivergentIntegral):
+                    raise
+        integral = _ESTIMATORS[method](job)
+    error = float(np.hypot(integral.error, mass_error))
+    result = replace(integral, log_z=integral.log_z - log_mass, error=error)
+    if tol is not None and error > tol:
+        finding = Finding("warning", f"The error is {error:.2g}, not the {tol:g} asked for.")
+        return replace(result, findings=(*result.findings, finding))
+    return result
+
+
+def _require_options(method: str, tol: Any, proposal: Any, draws: Any) -> None:
+    if not isinstance(method, str) or method not in ("exact", *_ESTIMATORS):
+        known = ", ".join(["exact", *_ESTIMATORS])
+        raise BayescheckError(f"There is no evidence method {method!r}. Use one of: {known}.")
+    if tol is not None and not (isinstance(tol, Real) and float(tol) > 0):
+        raise BayescheckError(f"`tol` must be a positive number, not {tol!r}.")
+    if proposal is not None and method not in ("importance", "sir"):
+        raise BayescheckError(f'`proposal=` is for method="importance", not for {method!r}.')
+    require_count("draws", draws)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Each method gives the log integral of the density as written."""
+
+    density: Density
+    fit: xr.DataTree | None
+    effort: Effort
+    proposal: Any
+    rng: np.random.Generator
+    progressbar: bool
+
+    @cached_property
+    def integrand(self) -> Integrand:
+        return Integrand(self.density)
+
+    @cached_property
+    def _points(self) -> Array:
+        assert self.fit is not None
+        return posterior_points(self.density, self.fit)
+
+    def own_points(self, same_constant: bool = False) -> Array:
+        assert self.fit is not None
+        require_own_fit(self.density, self.fit, self._points, same_constant=same_constant)
+        return self._points
+
+    def _split(self, points: Array) -> Draws:
+        resampled = self.fit is not None and bool(self.fit["posterior"].attrs.get("resampled"))
+        target = self.integrand.continuous_target("bridge")
+        return Draws.split(target, points[..., self.integrand.continuous], resampled)
+
+    def _stored(self, sampler: str) -> Evidence | None:
+        stored = None if self.fit is None else stored_integral(self.fit, sampler)
+        if stored is None or self.effort.draws or stored.error > (self.effort.tol or np.inf):
+            return None
+        self.own_points(same_constant=True)
+        return stored
+
+    def auto(self) -> Evidence:
+        target = self.integrand.target
+        if target is None:
+            return self.smc()
+        try:
+            draws = None if self.fit is None else self._split(self._points)
+        except BayescheckError:
+            draws = None  # Too few or stuck: this method can do without them.
+        effort = replace(self.effort, seconds=0.2)
+        return automatic(target, self.integrand.path, draws, effort, self.rng)
+
+    def bridge(self) -> Evidence:
+        target = self.integrand.continuous_target("bridge")
+        if self.fit is None:
+            points = sample_nuts(self.density, self.rng, self.progressbar).points
+        else:
+            points = self.own_points()
+        return bridge(target, self._split(points), self.effort, self.rng)
+
+    def importance(self) -> Evidence:
+        if self.proposal is not None:
+            return self._plain(self.proposal)
+        target = self.integrand.continuous_target("importance")
+        effort = replace(self.effort, seconds=0.1)
+        return adaptive_importance(target, self.integrand.path, effort, self.rng)
+
+    def sir(self) -> Evidence:
+        if self.proposal is None and (stored := self._stored("sir")):
+            return stored
+        proposal = "prior" if self.proposal is None else self.proposal
+        return replace(self._plain(proposal), method="sir")
+
+    def _plain(self, proposal: Any) -> Evidence:
+        def run(count: int) -> Evidence:
+            return particle_runs.weighted_candidates(self.integrand, proposal, count, self.rng)[2]
+
+        most = min(MOST_PLAIN_DRAWS // self.density.size, int(30 / self.density.cost))
+        return self._to_tolerance(run, self.effort.draws or particle_runs.CANDIDATES, most)
+
+    def smc(self) -> Evidence:
+        path, target = self.integrand.path, self.integrand.target
+
+        def run(count: int) -> Evidence:
+            tempered = smc.temper(path, smc.REPLICATES, max(count, smc.FEWEST_PARTICLES), self.rng)
+            return smc.smc_evidence(target, tempered, Effort(self.effort.tol, None, 0.1), self.rng)
+
+        count = self.effort.draws or smc.particles_for(path)
+        return self._stored("smc") or self._to_tolerance(run, count, 0 if target else 16 * count)
+
+    def _to_tolerance(self, run: Callable[[int], Evidence], count: int, most: int) -> Evidence:
+        """A second run, as much larger as the first one's error calls for."""
+        first, tol = run(count), self.effort.tol
+        if tol is None or not tol < first.error < np.inf or most <= count:
+            return first
+        return run(int(min(1.5 * count * (first.error / tol) ** 2, most)))
+
+    def pymc_smc(self) -> Evidence:
+        if stored := self._stored("pymc-smc"):
+            return stored
+        if self.fit is not None and (chains := Chains.stored(self.fit)):
+            draws = self.own_points().shape[1]
+            return particle_runs.pymc_smc_integral(self.integrand, chains, draws, self.rng)
+        size = {"draws": self.effort.draws} if self.effort.draws else {}
+        run = particle_runs.sample_pymc_smc(self.density, self.rng, self.progressbar, **size)
+        assert run.integral is not None
+        return run.integral
+
+    def laplace(self) -> Evidence:
+        return laplace(self.integrand.continuous_target("laplace"), self.rng)
+
+
+_ESTIMATORS: dict[str, Callable[[_Job], Evidence]] = {
+    "auto": _Job.auto,
+    "bridge": _Job.bridge,
+    "importance": _Job.importance,
+    "smc": _Job.smc,
+    "pymc-smc": _Job.pymc_smc,
+    "sir": _Job.sir,
+    "laplace": _Job.laplace,
+}

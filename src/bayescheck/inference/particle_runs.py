@@ -1,0 +1,162 @@
+"""The samplers that estimate the evidence as they go: SMC, PyMC's SMC and SIR."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayescheck.core.arrays import Array
+from bayescheck.core.errors import BayescheckError
+from bayescheck.core.evidence import Evidence
+from bayescheck.core.findings import Finding
+from bayescheck.density.density import Density
+from bayescheck.estimators import smc
+from bayescheck.estimators.automatic import adaptive_importance, automatic
+from bayescheck.estimators.importance import plain_importance
+from bayescheck.estimators.target import graded, log_mean, pooled
+from bayescheck.estimators.weighing import Effort
+from bayescheck.inference.integrand import Integrand
+from bayescheck.sampling.given_proposal import GivenProposal
+from bayescheck.sampling.pymc_side import log_stretch
+from bayescheck.sampling.pymc_smc import Chains, run_kernel
+from bayescheck.sampling.run import Run
+
+CANDIDATES = 100_000
+MOST_CANDIDATE_NUMBERS = 10**8
+DISAGREEMENT = 3.5
+
+
+def sample_smc(
+    density: Density,
+    rng: np.random.Generator,
+    progressbar: bool,
+    *,
+    draws: int = smc.PARTICLES,
+    chains: int = smc.REPLICATES,
+) -> Run:
+    integrand = Integrand(density)
+    run = smc.temper(integrand.path, chains, max(draws, smc.FEWEST_PARTICLES), rng)
+    integral = smc.smc_evidence(integrand.target, run, Effort(), rng)
+    kept = np.linspace(0, run.points.shape[1] - 1, draws).astype(int)
+    points = integrand.complete(run.points[:, kept].reshape(chains * draws, -1), rng)
+    return _run(density, points.reshape(chains, draws, -1), run.log_z, integral)
+
+
+def sample_pymc_smc(
+    density: Density,
+    rng: np.random.Generator,
+    progressbar: bool,
+    *,
+    draws: int = 1000,
+    chains: int = 8,
+    **kernel_options: Any,
+) -> Run:
+    integrand = Integrand(density)
+    points, results = run_kernel(
+        integrand.density, integrand.prior, rng, progressbar, draws, chains, **kernel_options
+    )
+    return _run(density, points, results.log_z, pymc_smc_integral(integrand, results, draws, rng))
+
+
+def pymc_smc_integral(
+    integrand: Integrand, chains: Chains, draws: int, rng: np.random.Generator
+) -> Evidence:
+    """The chains' own estimate. They can agree on a wrong value, so another method must confirm."""
+    count, prior = len(chains.log_z), integrand.prior
+    log_z, error = pooled(chains.log_z)
+    least = smc.least_error(float(chains.stages.mean()), count * draws)
+    error = np.hypot(max(error, least), prior.log_mass_error)
+    route = f"{count} chains of {draws} particles"
+    estimate = graded(log_z + prior.log_mass, error, "pymc-smc", route)
+    if count < 2:
+        finding = Finding("problem", "One chain gives no error bar.", "Run several.")
+        return replace(estimate, findings=(finding,))
+    if integrand.target is None:
+        run = smc.temper(prior, smc.REPLICATES, smc.particles_for(prior), rng)
+        return _confirmed(estimate, smc.smc_evidence(None, run, Effort(), rng))
+    return _confirmed(estimate, automatic(integrand.target, integrand.path, None, Effort(), rng))
+
+
+def sample_sir(
+    density: Density,
+    rng: np.random.Generator,
+    progressbar: bool,
+    *,
+    draws: int = 250,
+    chains: int = 16,
+    proposal: Any = "prior",
+    candidates: int | None = None,
+) -> Run:
+    """Each chain resamples its own share of the `candidates`, so the chains are independent."""
+    count = candidates or max(CANDIDATES, 10 * chains * draws)
+    points, log_weights, integral = weighted_candidates(Integrand(density), proposal, count, rng)
+    shares = np.array_split(np.arange(count), chains)
+    if not all(np.isfinite(log_weights[rows]).any() for rows in shares):
+        raise BayescheckError(
+            "In some chain the model's density is zero at every candidate. Use more `candidates`, "
+            'a `proposal` nearer the posterior, or method="smc".'
+        )
+    chosen = [rng.permutation(rows[smc.resample(log_weights[rows], draws, rng)]) for rows in shares]
+    log_z = np.array([log_mean(log_weights[rows]) for rows in shares])
+    return _run(density, points[np.array(chosen)], log_z, replace(integral, method="sir"))
+
+
+def weighted_candidates(
+    integrand: Integrand, proposal: Any, count: int, rng: np.random.Generator
+) -> tuple[Array, Array, Evidence]:
+    """Independent draws of the prior or a given proposal, their log weights, and their integral."""
+    if count * integrand.density.size > MOST_CANDIDATE_NUMBERS:
+        raise BayescheckError(
+            f"{count:,} draws of {integrand.density.size:,} parameters are more than the limit of "
+            f'{MOST_CANDIDATE_NUMBERS:,} numbers. Ask for fewer, or use method="smc".'
+        )
+    if isinstance(proposal, str) and proposal == "prior":
+        points = integrand.prior.draw(count, rng)
+        log_weights = integrand.density.log_likelihood(points) + integrand.prior.log_mass
+        estimate = plain_importance(log_weights, "the prior")
+        error = float(np.hypot(estimate.error, integrand.prior.log_mass_error))
+        return points, log_weights, replace(estimate, error=error)
+    given = GivenProposal.of(integrand.density, proposal)
+    points, log_weights = given.weighted(count, rng)
+    estimate = plain_importance(log_weights, "the given proposal")
+    return points, log_weights, _with_support_checked(integrand, given, estimate, rng.spawn(1)[0])
+
+
+def _with_support_checked(
+    integrand: Integrand, given: GivenProposal, estimate: Evidence, rng: np.random.Generator
+) -> Evidence:
+    """Weights cannot show mass where a proposal never goes, so look for that separately."""
+    density = integrand.density
+    starts = density.starts(1024, rng)
+    starts = starts[np.isfinite(density.log_density(starts))]
+    if not estimate.reliable or (given.log_density(density.constrain(starts)) > -25).all():
+        return estimate
+    if integrand.target is None:
+        message = "The proposal leaves out values that the model allows."
+        finding = Finding("problem", message, "Widen it.")
+        return replace(estimate, reliable=False, findings=(finding,))
+    return _confirmed(
+        estimate, adaptive_importance(integrand.target, integrand.path, Effort(), rng)
+    )
+
+
+def _confirmed(estimate: Evidence, other: Evidence) -> Evidence:
+    gap, error = estimate.log_z - other.log_z, float(np.hypot(estimate.error, other.error))
+    if abs(gap) > DISAGREEMENT * error:
+        side = "above" if gap > 0 else "below"
+        message = f"It is {abs(gap):.2g} nats {side} an independent estimate by {other.method}."
+    elif not other.reliable:
+        message = "No independent estimate could confirm it."
+    else:
+        return estimate
+    finding = Finding("problem", message, 'Use method="auto".')
+    return replace(estimate, reliable=False, findings=(finding, *estimate.findings))
+
+
+def _run(density: Density, points: Array, log_z: Array, integral: Evidence) -> Run:
+    flat = points.reshape(-1, density.size)
+    stats = {
+        "lp": (density.log_density(flat) - log_stretch(density, flat)).reshape(points.shape[:2]),
+        "chain_log_evidence": np.repeat(log_z[:, None], points.shape[1], axis=1),
+    }
+    return Run(points, stats, integral)

@@ -1,0 +1,140 @@
+"""NUTS by nutpie, compiled once for each model; by `pm.sample` where nutpie cannot serve."""
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import nutpie
+import pymc as pm
+import xarray as xr
+from pytensor.gradient import NullTypeGradError
+
+from bayescheck.core.errors import BayescheckError
+from bayescheck.core.progress import progress
+from bayescheck.core.seeds import child_seed
+from bayescheck.density.datatree import SAMPLE_DIMS
+from bayescheck.density.density import Density
+from bayescheck.sampling import pymc_side
+from bayescheck.sampling.draws import posterior_points
+from bayescheck.sampling.run import Run
+
+# The options of `pm.sample` that nutpie takes directly, under its names for them.
+_NUTPIE_NAMES = {
+    "tune": "tune",
+    "cores": "cores",
+    "target_accept": "target_accept",
+    "max_treedepth": "maxdepth",
+}
+
+
+def sample_nuts(
+    density: Density,
+    rng: np.random.Generator,
+    progressbar: bool,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    **options: Any,
+) -> Run:
+    """Any further option of `pm.sample` is passed on. Discrete variables get PyMC's own steps."""
+    if not 0 < options.get("target_accept", 0.8) < 1:
+        raise BayescheckError(f"target_accept must lie in (0, 1), not {options['target_accept']}.")
+    settings = {"draws": draws, "chains": chains, **options}
+    seed = child_seed(rng)
+    if density.discrete.any() or options.keys() - _NUTPIE_NAMES or options.get("tune") == 0:
+        return _by_pymc(density, seed, progressbar, settings)
+    reshaped = pymc_side.shapes(density) != pymc_side.shapes(Density.of(density.model))
+    # nutpie takes shapes and starting points from the model itself.
+    with pymc_side.holding_data(density) if reshaped else nullcontext():
+        try:
+            compiled = _compiled(density)
+        except (NotImplementedError, NullTypeGradError):
+            return _by_pymc(density, seed, progressbar, settings)
+        return _by_nutpie(density, compiled, seed, progressbar, settings)
+
+
+def _compiled(density: Density) -> Any:
+    counts = Counter(each.name for each in density.shared)
+    swappable = {each for each in density.shared if each.name and counts[each.name] == 1}
+    fixed = [np.asarray(v).tobytes() for k, v in density.shared.items() if k not in swappable]
+    starts = [id(each) for each in density.model.rvs_to_initial_values.values()]
+    key = ("nutpie", pymc_side.shapes(density), *fixed, *starts)
+    if key not in density.graphs.memo:
+        with warnings.catch_warnings(action="ignore"):
+            density.graphs.memo[key] = nutpie.compile_pymc_model(density.model, var_names=[])
+    compiled = density.graphs.memo[key]
+    used = swappable & compiled.shared_var_keys.keys()
+    return compiled.with_data(**{each.name: density.shared[each] for each in used})
+
+
+def _by_nutpie(
+    density: Density, compiled: Any, seed: int, progressbar: bool, settings: Mapping[str, Any]
+) -> Run:
+    settings = {_NUTPIE_NAMES.get(name, name): value for name, value in settings.items()}
+    settings.setdefault("cores", min(settings["chains"], os.cpu_count() or 1))
+    with progress("NUTS", 1, progressbar) as advance:
+        done = 0.0
+
+        def report(chains: list[Any]) -> None:
+            nonlocal done
+            share = float(np.mean([each.finished_draws / each.total_draws for each in chains]))
+            advance(share - done)
+            done = share
+
+        # A blocking call would swallow Ctrl-C and return the draws made so far.
+        sampler = nutpie.sample(
+            compiled,
+            seed=seed,
+            blocking=False,
+            save_warmup=False,
+            store_unconstrained=True,
+            progress_bar=False,
+            progress_callback=report if progressbar else None,
+            **settings,
+        )
+        try:
+            fit = sampler.wait()
+        except RuntimeError as error:
+            raise _cannot_start(error) from error
+        except KeyboardInterrupt:
+            sampler.cancel()
+            raise
+    values = fit["sample_stats"]["unconstrained_draw"].values
+    points = pymc_side.from_pymc_scale(density, values.reshape(-1, density.size))
+    return Run(points.reshape(values.shape), _numeric_stats(fit))
+
+
+def _by_pymc(density: Density, seed: int, progressbar: bool, settings: Mapping[str, Any]) -> Run:
+    names = [each.name for each in density.variables]
+    quiet = {"quiet": True, "compute_convergence_checks": False, "var_names": names}
+    with (
+        pymc_side.holding_data(density),
+        progress("NUTS", None, progressbar),
+        np.errstate(all="ignore"),
+    ):
+        try:
+            fit = pm.sample(model=density.model, random_seed=seed, **(quiet | dict(settings)))
+        except pm.exceptions.SamplingError as error:
+            raise _cannot_start(error) from error
+        except (TypeError, ValueError) as error:
+            raise BayescheckError(f"pm.sample refused its options: {error}") from error
+    return Run(posterior_points(density, fit), _numeric_stats(fit))
+
+
+def _numeric_stats(fit: xr.DataTree) -> dict[str, Any]:
+    return {
+        str(name): each.values
+        for name, each in fit["sample_stats"].data_vars.items()
+        if each.dims == SAMPLE_DIMS and each.dtype.kind in "biuf"
+    }
+
+
+def _cannot_start(error: Exception) -> BayescheckError:
+    return BayescheckError(
+        f"NUTS could not sample this model: {str(error).splitlines()[0]} Give its variables an "
+        '`initval` at which the density is finite, or use method="smc".'
+    )
