@@ -2,10 +2,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: report test lint
+.PHONY: report report-eight-schools test lint
 
 report: .venv/installed
 	$(BIN)/bayescheck run --seed 1 --out reports
+
+# The centred model is meant to fail its check, which is exit code 1.
+report-eight-schools: .venv/installed
+	$(BIN)/bayescheck run eight_schools --seed 1 --out reports/eight_schools || test $$? -eq 1
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist loadfile

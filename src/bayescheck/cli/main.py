@@ -71,7 +71,7 @@ def bayescheck(
 def run(
     models: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[MODEL]...", help="By default, the two worked studies."),
+        typer.Argument(metavar="MODEL", help="By default, the two worked studies."),
     ] = None,
     data: Data = None,
     assignments: Assignments = None,

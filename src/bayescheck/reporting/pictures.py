@@ -65,7 +65,7 @@ def picture(drawn: Any, description: str) -> Picture:
     plt.close(figure)
     wide = len(figure.axes) > 1
     if not wide:
-        figure.set_size_inches(PANEL_INCHES)
+        figure.set_size_inches(np.minimum(PANEL_INCHES, (np.inf, figure.get_figheight())))
     figure.set_dpi(min(DOTS_PER_INCH, WIDEST_PIXELS / figure.get_figwidth()))
     canvas = FigureCanvasAgg(figure)
     canvas.draw()  # type: ignore[no-untyped-call]

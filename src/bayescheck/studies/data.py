@@ -3,10 +3,11 @@
 import csv
 import io
 import re
+import warnings
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import pandas as pd
@@ -119,9 +120,11 @@ def _sheet_cells(path: Path, sheet: str | None) -> pd.DataFrame:
     from python_calamine import CalamineError
 
     try:
-        sheets = pd.read_excel(
-            path, None, header=None, dtype=str, keep_default_na=False, engine="calamine"
-        )
+        # pandas calls the reader in a way that the reader has deprecated.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            sheets = pd.read_excel(
+                path, None, header=None, dtype=str, keep_default_na=False, engine="calamine"
+            )
     except CalamineError as error:
         raise BayescheckError(f"it is not a spreadsheet ({error}). Save it again.") from error
     filled = [name for name, cells in sheets.items() if not cells.empty] or list(sheets)[:1]
@@ -143,13 +146,15 @@ def _text_cells(path: Path) -> tuple[pd.DataFrame, str]:
     delimiter = max("\t;|,", key=lambda each: _fit(text, each))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        rows = {reader.line_num: row for row in reader if row}
+        numbered = [(reader.line_num, row) for row in reader if row]
     except csv.Error as error:
         raise BayescheckError(
             f"line {reader.line_num} is not valid CSV ({error}). Check its quotation marks."
         ) from error
+    rows = dict(numbered)
     _limit(len(rows) * max(map(len, rows.values()), default=0))
-    return pd.DataFrame(list(rows.values()), list(rows), dtype=str), delimiter
+    columns = dict(enumerate(zip_longest(*rows.values())))
+    return pd.DataFrame(columns, list(rows), dtype=str), delimiter
 
 
 def _fit(text: str, delimiter: str) -> int:

@@ -1,6 +1,7 @@
 """From what was asked on the command line to the analyses that will be run."""
 
 import ast
+import warnings
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -118,6 +119,9 @@ def _require_known(
                 f"--set names {key!r}, which is not a setting of "
                 f"{' or '.join(file.name for file in files)}. Choose from: {settings or 'none'}."
             )
+        if not any(key in ast.dump(file.tree) for file in files):
+            message = f"--set names {key!r}, which the model file never mentions. Is it misspelt?"
+            warnings.warn(message, stacklevel=1)
 
 
 def _variants(
