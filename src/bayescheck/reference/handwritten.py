@@ -19,7 +19,7 @@ from bayescheck.reference.handwritten_scipy import scalar_marginals
 type JointDraws = Callable[[int, np.random.Generator], Mapping[str, Array]]
 
 
-@dataclass(frozen=True, repr=False, init=False)
+@dataclass(frozen=True, repr=False, init=False, eq=False)
 class Reference(Result):
     """A hand-written answer for `check(..., reference=)`.
 

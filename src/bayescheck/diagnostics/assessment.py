@@ -1,0 +1,186 @@
+"""The verdict on one sampler."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from bayescheck.core.evidence import Evidence
+from bayescheck.core.findings import Finding
+from bayescheck.diagnostics import wording
+from bayescheck.diagnostics.fit import Draws
+from bayescheck.diagnostics.marginal import MarginalTest
+from bayescheck.diagnostics.quantities import LOG_DENSITY
+from bayescheck.diagnostics.rows import Row, shares
+from bayescheck.diagnostics.standard import Standard
+
+type Verdict = Literal["pass", "fail", "inconclusive"]
+
+FEWEST_DRAWS, FEWEST_EFFECTIVE = 200, 50
+MOST_UNDETECTED = 1.0
+UNREACHED_MASS, UNREACHED_DRAWS = 0.03, 30
+MOST_FINDINGS = 8
+# An evidence's error comes from replicates, or is inflated to stand for so many.
+EVIDENCE_DOF = 10
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """`p_values` belong to `rows`, and are corrected for all of this sampler's comparisons."""
+
+    verdict: Verdict
+    rows: Sequence[Row]
+    p_values: Sequence[float]
+    alpha: float
+    tests: Mapping[str, MarginalTest]
+    parameters: Sequence[MarginalTest]
+    undetected: float
+    findings: Sequence[Finding]
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=("pass", "inconclusive", "fail").index)
+
+
+def assess(
+    draws: Draws | None,
+    evidence: Evidence | None,
+    standard: Standard,
+    alpha: float,
+    max_undetected: float | None = None,
+) -> Assessment:
+    """Right draws, and a right evidence, fail with a chance of at most `alpha`."""
+    tests = _marginal_tests(draws, standard)
+    rows = [row for test in tests.values() for row in _rows(test, standard)]
+    if draws and standard.dependence and standard.dependence.labels <= draws.values.keys():
+        rows.extend(standard.dependence.rows(draws.values, draws.memory))
+    rows.extend(_evidence_rows(evidence, standard))
+    parts = shares(rows)
+    p_values = [row.p_value(part) for row, part in zip(rows, parts, strict=True)]
+    failed = [rows[place] for place in np.argsort(p_values) if p_values[place] < alpha]
+    undetected = _undetected(rows, [alpha * part for part in parts], standard)
+
+    # An estimate that is marked unreliable has promised nothing, so it cannot be faulted.
+    excused = [] if evidence is None or evidence.reliable else ["evidence"]
+    faults = [*(draws.faults if draws else ())]
+    faults += _disagreements([row for row in failed if row.family not in excused], tests)
+    doubts = _disagreements([row for row in failed if row.family in excused], tests)
+    faulted = {row.parameter for row in failed}
+    doubts += _unreached([row for row in rows if row.parameter not in faulted], tests, standard)
+    parameters = [test for label, test in tests.items() if label not in standard.derived]
+    if not faults:
+        doubts += _weakness(parameters, undetected, max_undetected)
+    trusted = not any(each.severity == "problem" for each in standard.findings)
+    if trusted and not (faults or any(math.isfinite(row.mcse) for row in rows)):
+        doubts.append(Finding("problem", "Nothing could be compared with the reference."))
+    verdict: Verdict = "fail" if faults else "pass" if trusted and not doubts else "inconclusive"
+    largest = max(undetected.values(), default=math.nan)
+    return Assessment(
+        verdict, rows, p_values, alpha, tests, parameters, largest, [*faults, *doubts]
+    )
+
+
+def _marginal_tests(draws: Draws | None, standard: Standard) -> dict[str, MarginalTest]:
+    if draws is None:
+        return {}
+    return {
+        label: MarginalTest(label, draws.values[label], yardstick, draws.memory)
+        for label, yardstick in standard.yardsticks.items()
+        if label in draws.values
+    }
+
+
+def _rows(test: MarginalTest, standard: Standard) -> Iterable[Row]:
+    if test.label not in standard.derived:
+        return test.rows()
+    family = "log density" if test.label == LOG_DENSITY else "derived"
+    return (replace(row, family=family) for row in test.rows())
+
+
+def _evidence_rows(evidence: Evidence | None, standard: Standard) -> Iterator[Row]:
+    if evidence is None or standard.log_z is None:
+        return
+    rounding = 1e-9 * max(abs(standard.log_z), 1)
+    error = math.hypot(evidence.error, standard.log_z_error, rounding)
+    z = (evidence.log_z - standard.log_z) / error
+    # NaN would slip through every comparison.
+    z = -math.inf if math.isnan(z) else z
+    yield Row(
+        "", "log evidence", "evidence", standard.log_z, evidence.log_z, error, z, EVIDENCE_DOF
+    )
+
+
+def _undetected(
+    rows: Sequence[Row], levels: Sequence[float], standard: Standard
+) -> dict[str, float]:
+    """For each parameter, the shift that its mean or else its median would show."""
+    found: dict[str, float] = {}
+    for row, level in zip(rows, levels, strict=True):
+        if row.statistic in ("mean", "median") and row.parameter not in standard.derived:
+            found.setdefault(row.parameter, row.undetected(level))
+    return found
+
+
+def _disagreements(failed: Sequence[Row], tests: Mapping[str, MarginalTest]) -> list[Finding]:
+    """A finding for each quantity: parameters first, since their errors explain the others."""
+    by_quantity = defaultdict(list)
+    for row in sorted(failed, key=lambda row: row.family in ("derived", "shape", "log density")):
+        by_quantity[row.parameter].append(row)
+    findings = [
+        wording.disagreement(
+            rows,
+            tests[label].quantile_error if label in tests else math.nan,
+            joint=label == LOG_DENSITY,
+        )
+        for label, rows in by_quantity.items()
+    ]
+    if rest := [str(each.quantity) for each in findings[MOST_FINDINGS:]]:
+        message = f"These disagree as well: {wording.listed(rest)}."
+        return [*findings[:MOST_FINDINGS], Finding("problem", message, "See `.table`.")]
+    return findings
+
+
+def _unreached(
+    rows: Sequence[Row], tests: Mapping[str, MarginalTest], standard: Standard
+) -> list[Finding]:
+    """What was never visited was not checked, however little the chain's memory lets us prove."""
+    return [
+        replace(wording.unreached(row), size=tests[row.parameter].quantile_error)
+        for row in rows
+        if row.region in ("tail", "mode")
+        and row.parameter not in standard.derived
+        and row.estimate >= UNREACHED_MASS - 1e-3
+        and row.estimate * tests[row.parameter].values.size >= UNREACHED_DRAWS
+    ][:MOST_FINDINGS]
+
+
+def _weakness(
+    tests: Sequence[MarginalTest], undetected: Mapping[str, float], max_undetected: float | None
+) -> Iterator[Finding]:
+    if not tests:
+        return
+    remedy = "Draw more, or reparametrise so that the chains mix faster."
+    typical = float(np.median([test.effective for test in tests]))
+    weakest = max(undetected, key=undetected.__getitem__)
+    limit = MOST_UNDETECTED if max_undetected is None else max_undetected
+    if (count := tests[0].values.size) < FEWEST_DRAWS:
+        message = f"There are only {count} draws; a pass needs {FEWEST_DRAWS}."
+        yield Finding("problem", message, "Draw more.", "So few say nothing of the tails.")
+    elif typical < FEWEST_EFFECTIVE:
+        fewest = min(tests, key=lambda test: test.effective)
+        message = (
+            f"The {fewest.values.size:,} draws of {fewest.label} are worth {fewest.effective:.0f} "
+            f"independent ones; a pass needs {FEWEST_EFFECTIVE}."
+        )
+        cause = "The draws repeat each other, or the chains disagree."
+        yield Finding("problem", message, remedy, cause, fewest.label)
+    elif undetected[weakest] > limit:
+        message = (
+            f"An error of {undetected[weakest]:.2g} posterior sds in {weakest} could have gone "
+            f"unseen; a pass allows {limit:g}."
+        )
+        cause = "It has too few effective draws for that, or its chains disagree."
+        yield Finding("problem", message, remedy, cause, weakest, undetected[weakest])

@@ -1,0 +1,252 @@
+"""Do these draws agree with the exact answer?"""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayescheck.core.errors import BayescheckError, DivergentIntegral, NoExactAnswer
+from bayescheck.core.evidence import Evidence
+from bayescheck.core.findings import Finding
+from bayescheck.core.progress import progress
+from bayescheck.core.seeds import RandomSeed, child_seed, generator
+from bayescheck.density.density import Density
+from bayescheck.diagnostics import arviz_view, vetting
+from bayescheck.diagnostics.assessment import assess
+from bayescheck.diagnostics.fit import Draws
+from bayescheck.diagnostics.outcome import Check, Entry
+from bayescheck.diagnostics.quantities import Scope
+from bayescheck.diagnostics.stand_in import from_estimate
+from bayescheck.diagnostics.standard import Standard, from_exact, from_handwritten
+from bayescheck.inference.evidence import estimate
+from bayescheck.inference.exact import ExactPosterior, solve
+from bayescheck.inference.sample import draw
+from bayescheck.reference.handwritten import Reference
+from bayescheck.sampling.draws import Fit, constrained_draws, open_fit
+
+__all__ = ["Check", "check", "check_fits", "evidence_of"]
+
+ALPHA = 0.002
+OWN_EVIDENCE = ("smc", "pymc-smc", "sir")
+# Without a seed, the same draws still get the same verdict.
+REFERENCE_SEED = 1763
+
+
+def check(
+    model: Any = None,
+    idata: Fit | Mapping[str, Fit] | None = None,
+    reference: Reference | ExactPosterior | Mapping[str, Any] | None = None,
+    *,
+    alpha: float = ALPHA,
+    max_undetected: float | None = None,
+    var_names: str | Sequence[str] | None = None,
+    samplers: str | Sequence[str] = ("nuts", "smc"),
+    evidence: bool | Evidence | Mapping[str, Evidence] | None = None,
+    improper: Sequence[str] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+) -> Check:
+    """Compares draws with the model's exact posterior, or with a `reference`.
+
+    `idata` is a DataTree, the path of a netCDF file, or {sampler name: either}. With none, each
+    of `samplers` is run and checked, its evidence too. For fits of your own, `evidence=True`
+    checks the evidence that they give, and {name: Evidence} checks estimates that you have.
+
+    Right draws fail with a chance of at most `alpha`. A check that could have missed a shift of
+    `max_undetected` posterior sds (by default 1) is inconclusive. `var_names` narrows the check.
+    """
+    if idata is None and isinstance(model, xr.DataTree):
+        model, idata = None, model
+    density = Density.of(model)
+    _require_limits(alpha, max_undetected)
+    Scope.of(density, var_names)
+    reference = _as_reference(reference)
+    if reference is not None:
+        vetting.matched(density, reference)
+    fits = {} if idata is None else _named(idata)
+    for fit in fits.values():
+        constrained_draws(density, fit)
+
+    rng = generator(random_seed)
+    roles = {"improper": improper, "potentials": potentials}
+    with progress("Finding the exact posterior", enabled=progressbar):
+        exact, notes = _solved(density, roles)
+    if idata is None:
+        fits, refusals = _sampled(density, samplers, rng, progressbar)
+        notes += refusals
+    if evidence is True or (evidence is None and idata is None):
+        evidence, refusals = evidence_of(density, fits, random_seed=rng, **roles)
+        notes += refusals
+    elif isinstance(evidence, Evidence):
+        evidence = {evidence.method: evidence}
+    with progress("Checking the draws", enabled=progressbar):
+        return check_fits(
+            *(density, fits, exact),
+            reference=reference,
+            evidence=evidence or None,
+            alpha=alpha,
+            max_undetected=max_undetected,
+            var_names=var_names,
+            notes=notes,
+            random_seed=None if random_seed is None else rng,
+        )
+
+
+def check_fits(
+    density: Density,
+    fits: Mapping[str, xr.DataTree],
+    exact: ExactPosterior | None,
+    *,
+    reference: Reference | None = None,
+    evidence: Mapping[str, Evidence] | None = None,
+    alpha: float = ALPHA,
+    max_undetected: float | None = None,
+    var_names: str | Sequence[str] | None = None,
+    notes: Sequence[Finding] = (),
+    random_seed: RandomSeed = None,
+) -> Check:
+    """`check`, for what is solved and sampled already. `exact` is None where there is none."""
+    _require_limits(alpha, max_undetected)
+    scope = Scope.of(density, var_names)
+    rng = generator(REFERENCE_SEED if random_seed is None else random_seed)
+    standard = _standard(density, exact, reference, scope, rng).saying(*notes)
+    evidence = evidence or {}
+    if evidence and standard.log_z is None:
+        message = "The reference has no evidence, so no estimate of it was checked."
+        standard, evidence = standard.saying(Finding("note", message)), {}
+    names = list(dict.fromkeys([*fits, *evidence]))
+    entries = {
+        name: _entry(
+            density,
+            standard,
+            fits.get(name),
+            evidence.get(name),
+            alpha / len(names),
+            max_undetected,
+        )
+        for name in names
+    }
+    return Check(density, exact, reference, alpha, standard, entries)
+
+
+def evidence_of(
+    density: Density,
+    fits: Mapping[str, xr.DataTree],
+    *,
+    random_seed: RandomSeed = None,
+    **options: Any,
+) -> tuple[dict[str, Evidence], list[Finding]]:
+    """Each fit's own evidence, or else bridge sampling's; and a note for each that has none."""
+    rng = generator(random_seed)
+    found, refusals = {}, {}
+    for name, fit in fits.items():
+        sampler = fit["posterior"].attrs.get("sampler")
+        method = sampler if sampler in OWN_EVIDENCE else "bridge"
+        try:
+            found[name] = estimate(
+                density, fit, method=method, random_seed=child_seed(rng), **options
+            )
+        except BayescheckError as refusal:
+            refusals[name] = Finding(
+                "note", f"The evidence of {name} was not checked.", str(refusal)
+            )
+    return found, list(refusals.values())
+
+
+def _entry(
+    density: Density,
+    standard: Standard,
+    fit: xr.DataTree | None,
+    evidence: Evidence | None,
+    alpha: float,
+    max_undetected: float | None,
+) -> Entry:
+    draws = None if fit is None else Draws.read(density, fit, list(standard.yardsticks))
+    assessment = assess(draws, evidence, standard, alpha, max_undetected)
+    values = draws.values if draws else {}
+    chosen = [label for label in standard.yardsticks or values if label not in standard.derived]
+    table = arviz_view.diagnostics({label: values[label] for label in chosen if label in values})
+    remarks = [] if fit is None else [*arviz_view.other_data(density, fit)]
+    remarks += [] if fit is None else arviz_view.warnings_on(fit, table)
+    if evidence is not None and not evidence.reliable:
+        reasons = " ".join(str(each) for each in evidence.findings if each.severity == "problem")
+        remarks.append(Finding("warning", "The evidence is marked unreliable.", reasons))
+    findings = [*assessment.findings, *remarks]
+    return Entry(fit, evidence, replace(assessment, findings=findings), table)
+
+
+def _standard(
+    density: Density,
+    exact: ExactPosterior | None,
+    reference: Reference | None,
+    scope: Scope,
+    rng: np.random.Generator,
+) -> Standard:
+    if reference is None:
+        return from_exact(exact, scope, rng) if exact else from_estimate(density, scope, rng)
+    marginals = vetting.matched(density, reference)
+    if exact is None:
+        return from_handwritten(density, reference, marginals, scope, rng)
+    return vetting.vetted(from_exact(exact, scope, rng), exact, reference, marginals)
+
+
+def _solved(density: Density, roles: Any) -> tuple[ExactPosterior | None, list[Finding]]:
+    try:
+        return solve(density, **roles), []
+    except DivergentIntegral:
+        raise
+    except NoExactAnswer as refusal:
+        return None, [Finding("note", "The model has no exact posterior.", str(refusal))]
+
+
+def _sampled(
+    density: Density, samplers: str | Sequence[str], rng: np.random.Generator, progressbar: bool
+) -> tuple[dict[str, xr.DataTree], list[Finding]]:
+    """The fits of the samplers that take the model: SMC, for one, needs a proper prior."""
+    fits, refusals = {}, {}
+    for name in [samplers] if isinstance(samplers, str) else samplers:
+        try:
+            fits[name] = draw(density, name, random_seed=child_seed(rng), progressbar=progressbar)
+        except BayescheckError as refusal:
+            refusals[name] = refusal
+    if not fits:
+        raise next(iter(refusals.values()), BayescheckError("`samplers` is empty. Name one."))
+    return fits, [Finding("warning", f"{k} could not be run.", str(v)) for k, v in refusals.items()]
+
+
+def _named(idata: Fit | Mapping[str, Fit]) -> dict[str, xr.DataTree]:
+    if isinstance(idata, Mapping) and not isinstance(idata, xr.DataTree | xr.Dataset):
+        if not idata:
+            raise BayescheckError("`idata` is an empty dict. Give a fit, or leave it out.")
+        return {str(name): open_fit(fit) for name, fit in idata.items()}
+    fit = open_fit(idata)
+    return {str(fit["posterior"].attrs.get("sampler", "draws")): fit}
+
+
+def _as_reference(given: Any) -> Reference | None:
+    """An ExactPosterior may be of another model, so it is vetted like any reference."""
+    if isinstance(given, ExactPosterior):
+        return Reference({label: given[label] for label in given.free_labels})
+    if given is None or isinstance(given, Reference):
+        return given
+    if isinstance(given, dict):
+        return Reference(given)
+    raise BayescheckError(
+        f"`reference` is a {type(given).__name__}. Give a Reference, such as "
+        'Reference({"theta": scipy.stats.beta(8, 4)}).'
+    )
+
+
+def _require_limits(alpha: Any, max_undetected: Any) -> None:
+    if not (isinstance(alpha, numbers.Real) and 0 < float(alpha) < 1):
+        raise BayescheckError(f"`alpha` is {alpha!r}. Give a false-alarm rate between 0 and 1.")
+    if max_undetected is not None and not (
+        isinstance(max_undetected, numbers.Real) and float(max_undetected) > 0
+    ):
+        raise BayescheckError(
+            f"`max_undetected` is {max_undetected!r}. Give a positive number of posterior sds."
+        )
