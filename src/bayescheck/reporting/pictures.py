@@ -71,7 +71,10 @@ def picture(drawn: Any, description: str) -> Picture:
     canvas.draw()  # type: ignore[no-untyped-call]
     image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
     # A palette makes the file a third of the size, and quicker to compress.
+    image = image.quantize(method=Image.Quantize.FASTOCTREE)
+    # Averaging greys the background a little, which would show against the page.
+    image.putpalette([255 if level > 250 else level for level in image.getpalette() or ()])
     buffer = io.BytesIO()
-    image.quantize(method=Image.Quantize.FASTOCTREE).save(buffer, "PNG")
+    image.save(buffer, "PNG")
     width, height = (round(each * CSS_PIXELS_PER_INCH) for each in figure.get_size_inches())
     return Picture(buffer.getvalue(), width, height, description, wide)

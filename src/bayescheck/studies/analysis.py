@@ -150,11 +150,11 @@ def _evidence_blocks(found: Evidence | None) -> list[Block]:
 
 def _questions(variant: Variant, model: Any, fit: Any, shared: Mapping[str, Any]) -> Answers:
     answers, file = Answers(), variant.file
-    for options in file.requests("BAYES_FACTOR"):
+    for options in file.requests("BAYES_FACTOR", variant.name):
         with answers.attempt("Bayes factor", file):
             found = bayes_factor(model, fit, **{**shared, **options})
             answers.add("bayes_factors", "Bayes factor", found)
-    for options in file.requests("SENSITIVITY"):
+    for options in file.requests("SENSITIVITY", variant.name):
         with answers.attempt("Sensitivity", file):
             varied = sensitivity(variant.model, **{**shared, **options})
             answers.add("sensitivities", f"Sensitivity to {' and '.join(varied.settings)}", varied)

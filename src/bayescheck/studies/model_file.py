@@ -103,17 +103,26 @@ class ModelFile:
 
     def options(self, name: str) -> dict[str, Any]:
         """The dict that the file defines under `name`, or an empty one."""
-        value = self.get(name, {})
+        return self._as_dict(name, self.get(name, {}))
+
+    def _as_dict(self, name: str, value: Any) -> dict[str, Any]:
         if not isinstance(value, Mapping):
             raise ModelFileError(
                 f"{name} in {self.path} is a {type(value).__name__}. Write it as a dict."
             )
         return dict(value)
 
-    def requests(self, name: str) -> list[Any]:
-        """The options of each call that the file asks for under `name`: one dict, or a list."""
+    def requests(self, name: str, variant: str) -> list[dict[str, Any]]:
+        """The options of each call on `variant` that `name` asks for, in a dict or a list."""
         value = self.get(name, [])
-        return list(value) if isinstance(value, list | tuple) else [self.options(name)]
+        listed = value if isinstance(value, list | tuple) else [value]
+        asked = [self._as_dict(name, each) for each in listed]
+        if unknown := {v for each in asked for v in each.get("variants", ())} - set(self.variants):
+            raise ModelFileError(
+                f"{name} in {self.path} names the variant {min(unknown)!r}. "
+                f"List some of: {', '.join(self.variants)}."
+            )
+        return [each for each in asked if variant in each.pop("variants", [variant])]
 
     def model(self, data: Any = None, /, **settings: Any) -> Any:
         """The file's PyMC model."""

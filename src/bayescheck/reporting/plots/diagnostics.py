@@ -3,8 +3,10 @@
 from typing import Any
 
 import arviz as az
+import matplotlib as mpl
 import numpy as np
 import xarray as xr
+from matplotlib.ticker import MaxNLocator
 
 from bayescheck.core.arrays import Array
 from bayescheck.reporting.plots.style import plain
@@ -42,11 +44,11 @@ def predictive(name: str, observed: Array, simulated: Array) -> tuple[Any, str]:
     if observed.size <= FEW_OBSERVATIONS:
         plot = az.plot_ppc_interval(tree, ci_probs=(0.5, 0.9), ci_kind="eti", **shared)
         reading = "black dots are observations, and bars hold 50% and 90% of the predictions"
-        return _labelled(plot, title, "observation", plain(name)), reading
+        return _whole_ticks(_labelled(plot, title, "observation", plain(name))), reading
     if observed.dtype.kind in "iub" and np.ptp([*observed, *simulated.flat]) < WIDEST_ROOTOGRAM:
-        plot = az.plot_ppc_rootogram(tree, **shared)
-        reading = "black dots count the observations of each value, and bars the predicted counts"
-        return _labelled(plot, title, plain(name), "frequency"), reading
+        plot = az.plot_ppc_rootogram(tree, yscale="linear", **shared)
+        reading = "black dots count the observations of each value, and blue marks give the predicted counts"
+        return _whole_ticks(_labelled(plot, title, plain(name), "frequency")), reading
     plot = az.plot_ppc_dist(tree, kind="ecdf", num_samples=min(40, len(simulated)), **shared)
     reading = "the black line is the observations' ECDF, and each blue one a simulated data set's"
     axes = _labelled(plot, title, plain(name), "share below")
@@ -61,7 +63,13 @@ def _numbered(group: xr.Dataset) -> xr.Dataset:
     return group.assign_coords({dim: np.arange(size) for dim, size in group.sizes.items()})
 
 
+def _whole_ticks(axes: Any) -> Any:
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return axes
+
+
 def _labelled(plot: Any, title: str, xlabel: str, ylabel: str) -> Any:
     axes = plot.viz["figure"].item().axes[0]
+    axes.figure.set_size_inches(mpl.rcParams["figure.figsize"])
     axes.set(title=title, xlabel=xlabel, ylabel=ylabel)
     return axes
