@@ -1,0 +1,201 @@
+"""A hypothesis as users write it, read into fixed values and a region."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import reduce
+from operator import and_
+from typing import Any
+
+import numpy as np
+
+from bayescheck.core.arrays import Array
+from bayescheck.core.errors import BayescheckError
+from bayescheck.density.density import Density
+
+type Condition = Callable[[Mapping[str, Any]], Any]
+type Statement = Mapping[str, Any] | Condition
+type Place = tuple[str, tuple[int, ...]]
+"""A variable's name and the index of one element."""
+
+# Unlike any likely length of a parameter, so that indexing the wrong axis shows.
+TRIAL_DRAWS = 61
+
+
+@dataclass(frozen=True)
+class Interval:
+    label: str
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        if self.low == -np.inf:
+            return f"{self.label} < {self.high:g}"
+        if self.high == np.inf:
+            return f"{self.label} > {self.low:g}"
+        return f"{self.low:g} < {self.label} < {self.high:g}"
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where all `intervals` hold, or `function` does; with `outside`, everywhere else."""
+
+    places: Mapping[str, Place]
+    intervals: tuple[Interval, ...] = ()
+    function: Condition | None = None
+    outside: bool = False
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        """True for each draw in the region. `values` may be arrays or graphs."""
+        draws = _Labelled(values, self.places)
+        if self.function is not None:
+            inside = self.function(draws)
+        else:
+            ends = [draws[one.label] >= one.low for one in self.intervals if one.low > -np.inf]
+            ends += [draws[one.label] <= one.high for one in self.intervals if one.high < np.inf]
+            inside = reduce(and_, ends)
+        return np.logical_not(inside) if self.outside else inside
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """`fixed` holds whole arrays by variable name, with NaN for an element that stays free."""
+
+    text: str
+    fixed: Mapping[str, Array] = field(default_factory=dict)
+    region: Region | None = None
+
+    def default_rival(self) -> "Hypothesis":
+        """The whole model against a point, and the complement against a region."""
+        if self.fixed or self.region is None:
+            return Hypothesis("the whole model")
+        return Hypothesis(f"not ({self.text})", region=replace(self.region, outside=True))
+
+    def fixes_the_same(self, other: "Hypothesis") -> bool:
+        return self.fixed.keys() == other.fixed.keys() and all(
+            np.array_equal(value, other.fixed[name], equal_nan=True)
+            for name, value in self.fixed.items()
+        )
+
+
+class _Labelled(dict[str, Any]):
+    """Batched values by variable name, which also give one element by its label."""
+
+    def __init__(self, values: Mapping[str, Any], places: Mapping[str, Place]) -> None:
+        super().__init__(values)
+        self.places = places
+
+    def __missing__(self, label: str) -> Any:
+        name, index = _place(label, self.places)
+        return self[name][(slice(None), *index)]
+
+
+class Reader:
+    """Reads hypotheses about one model."""
+
+    def __init__(self, density: Density) -> None:
+        self.density = density
+        starts = density.starts(TRIAL_DRAWS, np.random.default_rng(0))
+        self.values = density.constrain(starts, deterministics=True)
+        self.places = {
+            label: (name, index)
+            for name, value in self.values.items()
+            for label, index in zip(density.labels(name), np.ndindex(value.shape[1:]), strict=True)
+        }
+
+    def read(self, statement: Statement, role: str) -> Hypothesis:
+        if callable(statement):
+            return self._function(statement, role)
+        if not isinstance(statement, Mapping) or not statement:
+            raise BayescheckError(
+                f"`{role}` is {statement!r}. Give a point such as {{'theta': 0.5}}, an interval "
+                "such as {'theta': (0.4, 0.6)}, or a function such as lambda p: p['a'] < p['b']."
+            )
+        fixed: dict[str, Array] = {}
+        intervals, words = [], []
+        for key, claim in statement.items():
+            name, index = (key, ()) if key in self.values else _place(key, self.places)
+            shape = self.values[name].shape[1:]
+            if isinstance(claim, tuple) or (isinstance(claim, list) and len(index) == len(shape)):
+                whole = Interval(key, *_ends(key, claim))
+                labels = [
+                    label
+                    for label, place in self.places.items()
+                    if place[0] == name and index in ((), place[1])
+                ]
+                intervals += [replace(whole, label=label) for label in labels]
+                words.append(
+                    str(whole).replace("<", "≤").replace(">", "≥")
+                    if self._whole(name)
+                    else str(whole)
+                )
+            else:
+                value = self._point(key, name, claim, shape[len(index) :])
+                fixed.setdefault(name, np.full(shape, np.nan))[index] = value
+                words.append(
+                    f"{key} = {value:g}" if not value.ndim else f"{key} = {value.tolist()}"
+                )
+        region = Region(self.places, tuple(intervals)) if intervals else None
+        return Hypothesis(" and ".join(words), fixed, region)
+
+    def _whole(self, name: str) -> bool:
+        return any(each.name == name and each.discrete for each in self.density.variables)
+
+    def _point(self, key: str, name: str, claim: Any, shape: tuple[int, ...]) -> Array:
+        try:
+            value = np.asarray(claim, dtype=float)
+            usable = np.isfinite(np.broadcast_to(value, shape)).all()
+        except (TypeError, ValueError):
+            usable = False
+        if not usable:
+            raise BayescheckError(
+                f"The hypothesis gives {key!r} the value {claim!r}. Give a finite number, an array "
+                f"of its shape {shape}, or an interval as a tuple (low, high)."
+            )
+        if self._whole(name) and (value != np.round(value)).any():
+            raise BayescheckError(
+                f"{key!r} is discrete and cannot equal {claim!r}. Give a whole number."
+            )
+        return value
+
+    def _function(self, function: Condition, role: str) -> Hypothesis:
+        region = Region(self.places, function=function)
+        try:
+            inside = np.asarray(region(self.values))
+            outcome = f"returned {inside.dtype} values of shape {inside.shape}"
+            usable = inside.dtype == bool and inside.shape == (TRIAL_DRAWS,)
+        except (ValueError, IndexError, TypeError) as error:
+            outcome, usable = f"raised {type(error).__name__} ({error})", False
+        if not usable:
+            raise BayescheckError(
+                f"On {TRIAL_DRAWS} draws, the function given as `{role}` {outcome}. It must return "
+                "True or False for each draw. Draws lie along the first axis, so write p['b[0]'] "
+                "or p['b'][:, 0], and join conditions with & and |, as in (a < b) & (b < c)."
+            )
+        name = getattr(function, "__name__", "<")
+        return Hypothesis(f"the {role} region" if name.startswith("<") else name, region=region)
+
+
+def _place(label: str, places: Mapping[str, Place]) -> Place:
+    for spelling in (label, str(label).replace(",", ", ")):
+        if spelling in places:
+            return places[spelling]
+    near = get_close_matches(str(label), places, n=6, cutoff=0)
+    raise BayescheckError(
+        f"The hypothesis names {label!r}, which is not a parameter or Deterministic of the model. "
+        f"Use one of its labels, such as {', '.join(map(repr, near))}."
+    )
+
+
+def _ends(key: str, claim: Any) -> tuple[float, float]:
+    try:
+        low, high = claim
+        low, high = float(-np.inf if low is None else low), float(np.inf if high is None else high)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not low <= high or (np.isinf(low) and np.isinf(high)):
+        raise BayescheckError(
+            f"The hypothesis gives {key!r} the interval {claim!r}. Write it as (low, high), with "
+            "low below high and at least one of them finite."
+        )
+    return low, high

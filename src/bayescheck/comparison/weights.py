@@ -1,0 +1,275 @@
+"""The evidence of one hypothesis, by the most accurate route that is open to it."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import arviz as az
+import numpy as np
+
+from bayescheck.comparison.hypotheses import Hypothesis, Region
+from bayescheck.core.arrays import EPSILON, Array
+from bayescheck.core.errors import BayescheckError, NoEvidence
+from bayescheck.core.evidence import Evidence
+from bayescheck.core.findings import Finding
+from bayescheck.core.seeds import child_seed
+from bayescheck.density import edits, facts
+from bayescheck.density.density import Density
+from bayescheck.inference.analysis import Analysis
+from bayescheck.inference.prior import normalise, prior_draws
+
+# The error of a log weight at which no further route is tried.
+GOOD_EXACT_ERROR = 1e-6
+GOOD_SAMPLED_ERROR = 0.02
+# With fewer effective draws on a side of the edge, the error of a share cannot be trusted.
+FEWEST_EFFECTIVE_DRAWS = 30
+MOST_DRAWS = 400_000
+MOST_VALUES = 20_000_000
+PROBES = 512
+
+
+@dataclass(frozen=True)
+class Weight:
+    """The log evidence of a hypothesis or, if `relative`, its excess over that of its family.
+
+    `shares` holds, for a weight counted from draws, each draw's influence on it: two weights
+    counted from the same draws have errors that move together. `error` is all the rest.
+    """
+
+    log_value: float
+    error: float
+    route: str
+    relative: bool = False
+    reliable: bool = True
+    exact: bool = True
+    findings: tuple[Finding, ...] = ()
+    shares: Mapping[str, Array] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, found: Evidence, route: str = "") -> "Weight":
+        route = f"{route}{found.method}" + (f" ({found.route})" if found.route else "")
+        exact = found.method == "exact"
+        return cls(found.log_z, found.error, route, False, found.reliable, exact, found.findings)
+
+    @cached_property
+    def total_error(self) -> float:
+        return math.hypot(self.error, *map(mean_error, self.shares.values()))
+
+
+def mean_error(values: Array) -> float:
+    """The Monte Carlo error of the mean of (chain, draw) values, or of independent ones."""
+    if not np.ptp(values):
+        return 0.0
+    if values.ndim == 1:
+        return float(values.std() / math.sqrt(values.size))
+    within = float(az.mcse(values, method="mean"))
+    # Resampled particles are dependent in a way that only their replicates show.
+    chains = len(values)
+    between = values.mean(axis=1).std(ddof=1) / math.sqrt(chains) if chains >= 8 else 0.0
+    return max(within, float(between))
+
+
+class Family(Analysis):
+    """The model with a hypothesis's points substituted, on which its region is then weighed."""
+
+    @classmethod
+    def under(cls, hypothesis: Hypothesis, whole: "Family") -> "Family":
+        if not hypothesis.fixed:
+            return whole
+        seed = child_seed(whole.rng(hypothesis.text))
+        density = Density.of(edits.with_fixed(whole.density.model, hypothesis.fixed))
+        names = [each for name in whole.options.as_written for each in (name, edits.rest_of(name))]
+        return cls(density, replace(whole.options, improper=names).within(density), seed)
+
+    @cached_property
+    def weight(self) -> Weight:
+        """The evidence of the whole family."""
+        if facts.rules_out_its_data(self.density):
+            return Weight(-np.inf, 0.0, "the data are impossible")
+        return Weight.of(self.evidence)
+
+    def weigh(self, hypothesis: Hypothesis) -> Weight:
+        if hypothesis.region is None:
+            return Weight(0.0, 0.0, "", relative=True)
+        routes = _Routes(self, hypothesis.region, hypothesis.text)
+        tol = self.options.tol
+        plan: list[tuple[Callable[[], Weight | None], float]] = [
+            (routes.by_marginals, tol or GOOD_EXACT_ERROR),
+            (routes.by_quadrature, tol or GOOD_SAMPLED_ERROR / 10),
+            (routes.by_counting, tol or GOOD_SAMPLED_ERROR),
+            (routes.by_estimator, np.inf),
+        ]
+        found: list[Weight] = []
+        for route, enough in plan:
+            found += filter(None, [route()])
+            best = min(found, key=lambda each: (not each.reliable, each.total_error), default=None)
+            if best and best.reliable and best.total_error <= enough:
+                break
+        assert best is not None, "counting always gives a weight"
+        return best
+
+    @property
+    def draws(self) -> int:
+        return min(MOST_DRAWS, MOST_VALUES // max(self.density.size, 1))
+
+    @cached_property
+    def posterior_points(self) -> Array:
+        points = self.points(self.draws, self.rng("draws"))
+        return points.reshape(-1, self.density.size) if self.exact else points
+
+    @cached_property
+    def prior_points(self) -> Array:
+        options = self.options
+        assigned = normalise(self.density, options.improper, options.potentials)[0]
+        return prior_draws(assigned, self.draws, self.rng("prior"))
+
+    @cached_property
+    def doubts(self) -> tuple[Finding, ...]:
+        """Reasons not to count the fit's draws. Exact draws give none."""
+        if self.exact:
+            return ()
+        if doubt := self.doubt_about_fit(self.posterior_points):
+            return (Finding("problem", doubt, "Fit the model again, with more tuning."),)
+        # A share is right only if the draws cover the whole posterior of this very model.
+        guarded = Analysis(self.density, replace(self.options, tol=None), self.seed, self.fit)
+        return tuple(
+            replace(each, severity="problem")
+            for each in guarded.estimate("auto").findings
+            if each.severity != "note"
+        )
+
+    def inside(self, region: Region, points: Array) -> Array:
+        flat = points.reshape(-1, self.density.size)
+        blocks = np.array_split(flat, math.ceil(len(flat) / 20_000))
+        marks = [region(values_at(self.density, block)) for block in blocks]
+        return np.concatenate(marks).reshape(points.shape[:-1])
+
+
+def values_at(density: Density, points: Array) -> dict[str, Any]:
+    """Every named value at `points`, those that a hypothesis has fixed included."""
+    fixed = {
+        name: np.broadcast_to(value, (len(points), *np.shape(value)))
+        for name, value in density.data.items()
+    }
+    return fixed | density.constrain(points, deterministics=True)
+
+
+@dataclass
+class _Routes:
+    """The ways to weigh one region. Each gives None where it does not apply."""
+
+    family: Family
+    region: Region
+    text: str
+
+    def by_marginals(self) -> Weight | None:
+        posterior = self.family.exact
+        if len(self.region.intervals) != 1 or posterior is None:
+            return None
+        label = self.region.intervals[0].label
+        if label not in posterior.labels:
+            return None
+        try:
+            before, prior_error = self._mass(posterior.prior[label])
+            after, error = self._mass(posterior[label])
+        except BayescheckError:
+            return None
+        if not (before > 10 * prior_error and after > 10 * error):
+            return None
+        route = "exact (posterior and prior probabilities of the region)"
+        return Weight(math.log(after / before), error / after + prior_error / before, route, True)
+
+    def by_quadrature(self) -> Weight | None:
+        if self.restricted is None or self.family.exact is None:
+            return None
+        found = self.restricted.exact_evidence
+        return Weight.of(found, "the restricted model, ") if found else None
+
+    def by_counting(self) -> Weight:
+        family = self.family
+        after = _share("posterior", family.inside(self.region, family.posterior_points), self.text)
+        before = self._prior_share()
+        findings = (*family.doubts, *after.findings, *before.findings)
+        source = "exact draws" if family.exact else "the fit's draws"
+        return Weight(
+            after.log_value - before.log_value,
+            math.hypot(after.error, before.error),
+            f"the share of {source} in the region",
+            relative=True,
+            reliable=not findings,
+            exact=False,
+            findings=findings,
+            shares={**after.shares, **{key: -each for key, each in before.shares.items()}},
+        )
+
+    def by_estimator(self) -> Weight | None:
+        if self.restricted is None:
+            return None
+        try:
+            return Weight.of(self.restricted.evidence, "the restricted model, ")
+        except NoEvidence:
+            raise
+        except BayescheckError:
+            return None
+
+    @cached_property
+    def restricted(self) -> Analysis | None:
+        """The model with its prior restricted to the region, if a graph can say where that is."""
+        family = self.family
+        edited = edits.restricted(family.density.model, self.region)
+        if edited is None:
+            return None
+        model, reads = edited
+        if unbounded := reads & family.options.as_written:
+            raise NoEvidence(
+                f"The prior probability of {self.text!r} is undefined: it depends on "
+                f"{sorted(unbounded)}, whose prior is improper. Give that a proper prior."
+            )
+        density = Density.of(model)
+        values = values_at(density, density.starts(PROBES, family.rng("probes")))
+        if not np.array_equal(values[edits.INSIDE], self.region(values)):
+            return None
+        roles = {**(family.options.potentials or {}), edits.REGION: "prior"}
+        seed = child_seed(family.rng(self.text))
+        return Analysis(density, replace(family.options, potentials=roles), seed)
+
+    def _mass(self, marginal: Any) -> tuple[float, float]:
+        """A marginal's probability of the region, from the nearer tail, and its error."""
+        interval = self.region.intervals[0]
+        low = np.ceil(interval.low) - 1 if marginal.discrete else interval.low
+        below, above = marginal.cdf([low, interval.high]), marginal.sf([low, interval.high])
+        if self.region.outside:
+            mass = scale = below[0] + above[1]
+        else:
+            scale, smaller = (below[1], below[0]) if below[1] < above[0] else above
+            mass = scale - smaller
+        return float(mass), float(2 * marginal.cdf_error + 1000 * EPSILON * scale)
+
+    def _prior_share(self) -> Weight:
+        family = self.family
+        if family.options.as_written and self.restricted is not None:
+            (_, part, error), (_, whole, whole_error) = (
+                normalise(each.density, each.options.improper, each.options.potentials)
+                for each in (self.restricted, family)
+            )
+            return Weight(part - whole, math.hypot(error, whole_error), "")
+        return _share("prior", family.inside(self.region, family.prior_points), self.text)
+
+
+def _share(which: str, inside: Array, text: str) -> Weight:
+    """The log of the share of draws inside. With none inside, half a draw stands in for a bound."""
+    count = int(inside.sum())
+    share = max(count, 0.5) / inside.size
+    weight = Weight(math.log(share), 0.0, "", shares={which: inside / share})
+    if count and weight.total_error <= FEWEST_EFFECTIVE_DRAWS**-0.5:
+        # With next to no draws outside, what lies there is unseen, and may be a few draws' worth.
+        return replace(weight, error=1 / inside.size)
+    finding = Finding(
+        "problem",
+        f"Only {count} of {inside.size:,} {which} draws satisfy {text!r}, too few to weigh it.",
+        "State the hypothesis as intervals or with arithmetic and comparisons alone, so that it "
+        "can be integrated; or give a fit with more draws.",
+    )
+    return replace(weight, error=0.0 if count else np.inf, findings=(finding,))

@@ -1,0 +1,203 @@
+"""One model's best answer on offer: exact where that exists, and else from a fit."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import arviz as az
+import numpy as np
+import xarray as xr
+
+from bayescheck.core.arrays import Array
+from bayescheck.core.errors import BayescheckError, DivergentIntegral, NoEvidence, NoExactAnswer
+from bayescheck.core.evidence import Evidence
+from bayescheck.core.journal import Row
+from bayescheck.density.density import Density
+from bayescheck.inference.evidence import estimate, require_options
+from bayescheck.inference.exact import ExactPosterior, solve
+from bayescheck.inference.sample import draw
+from bayescheck.sampling.draws import open_fit, posterior_points
+from bayescheck.sampling.provenance import require_own_fit
+
+LARGEST_R_HAT = 1.05
+LARGEST_DIVERGENT_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class Options:
+    """How an evidence is to be found; the members mean what they mean in `evidence`."""
+
+    method: str = "auto"
+    tol: float | None = None
+    improper: Sequence[str] | None = None
+    potentials: Mapping[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        require_options(self.method, self.tol)
+
+    @property
+    def as_written(self) -> set[str]:
+        return {self.improper} if isinstance(self.improper, str) else set(self.improper or ())
+
+    def within(self, density: Density) -> "Options":
+        """The options without the names that belong to other models."""
+        roles = (self.potentials or {}).items()
+        return replace(
+            self,
+            improper=sorted(self.as_written.intersection(density.graphs.free)),
+            potentials={name: role for name, role in roles if name in density.potentials} or None,
+        )
+
+
+class Analysis:
+    """Each member is worked out when it is first needed, and from the same seed every time."""
+
+    def __init__(self, density: Density, options: Options, seed: int, idata: Any = None) -> None:
+        self.density, self.options, self.seed, self.idata = density, options, seed, idata
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *purpose.encode()])
+
+    @cached_property
+    def exact(self) -> ExactPosterior | None:
+        options = self.options
+        try:
+            return solve(self.density, improper=options.improper, potentials=options.potentials)
+        except NoExactAnswer as refusal:
+            if isinstance(refusal, DivergentIntegral) or options.method == "exact":
+                raise
+            return None
+
+    @cached_property
+    def exact_evidence(self) -> Evidence | None:
+        with suppress(NoExactAnswer):
+            return self.exact.evidence if self.exact else None
+        return None
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        method, tol = self.options.method, self.options.tol or np.inf
+        known = self.exact_evidence if method in ("auto", "exact") else None
+        return known if known and known.error <= tol else self.estimate(method)
+
+    def estimate(self, method: str) -> Evidence:
+        return estimate(
+            self.density,
+            self.idata,
+            **vars(replace(self.options, method=method)),
+            random_seed=self.rng("evidence"),
+            progressbar=False,
+        )
+
+    @cached_property
+    def fit(self) -> xr.DataTree:
+        """The user's fit, or else a new one."""
+        if self.idata is not None:
+            return open_fit(self.idata)
+        return draw(self.density, "nuts", random_seed=self.rng("fit"), progressbar=False)
+
+    def points(self, count: int, rng: np.random.Generator) -> Array:
+        """Posterior draws, as (chain, draw, size): `count` exact ones, or else all of the fit's."""
+        if self.exact:
+            return self.exact.points(count, rng)[None]
+        points = posterior_points(self.density, self.fit)
+        require_own_fit(self.density, self.fit, points)
+        return points
+
+    def doubt_about_fit(self, values: Array) -> str | None:
+        """Why the fit, with `values` of shape (chain, draw, quantity), should not be trusted."""
+        halves = np.array_split(values[:, : values.shape[1] // 2 * 2], 2, axis=1)
+        varying = np.concatenate(halves)[..., np.ptp(values, axis=(0, 1)) > 0]
+        draws = xr.DataArray(varying, dims=("chain", "draw", "quantity"))
+        r_hat = float(az.rhat(draws).max()) if varying.size else np.inf
+        if not r_hat <= LARGEST_R_HAT:
+            return f"The chains disagree (R-hat {r_hat:.2f})."
+        stats = self.fit.children.get("sample_stats", {})
+        if "diverging" in stats and stats["diverging"].mean() > LARGEST_DIVERGENT_SHARE:
+            return f"{int(stats['diverging'].sum())} transitions of NUTS diverged."
+        return None
+
+    def row(self, labels: Sequence[str], ci_prob: float | None) -> Row:
+        """The evidence and the summaries of `labels`, flat, as a table holds them."""
+        summaries, doubt = self._summaries(labels, ci_prob)
+        try:
+            found = self.evidence
+        except NoEvidence as refusal:
+            return {**summaries, "problem": str(refusal)}
+        problems = [str(each) for each in found.findings if each.severity == "problem"]
+        if doubt:
+            problems.append(f"{doubt} Do not rely on the posterior summaries.")
+        return {
+            "log_z": float(found.log_z),
+            "error": float(found.error),
+            "method": found.method,
+            "reliable": bool(found.reliable and not doubt),
+            **summaries,
+            "problem": " ".join(problems) or None,
+        }
+
+    def _summaries(self, labels: Sequence[str], ci_prob: float | None) -> tuple[Row, str | None]:
+        tails = [] if ci_prob is None else [(1 - ci_prob) / 2, (1 + ci_prob) / 2]
+        numbers, doubt = self._exact_numbers(labels, tails), None
+        if numbers is None:
+            points = posterior_points(self.density, self.fit)
+            doubt = self.doubt_about_fit(points)
+            by_label = labelled_draws(self.density, points.reshape(-1, self.density.size))
+            draws = np.array([by_label[each] for each in labels], dtype=float)
+            numbers = np.column_stack([draws.mean(1), draws.std(1), *np.quantile(draws, tails, 1)])
+        summaries = {
+            f"{label}_{statistic}": float(number)
+            for label, line in zip(labels, numbers, strict=True)
+            for statistic, number in zip(("mean", "sd", "low", "high"), line, strict=False)
+        }
+        return summaries, doubt
+
+    def _exact_numbers(self, labels: Sequence[str], tails: list[float]) -> Array | None:
+        if not labels:
+            return np.empty((0, 2))
+        if self.exact is None:
+            return None
+        try:
+            moments = self.exact.moment_array(labels)[:, :2]
+            return np.hstack([moments, self.exact.quantiles(labels, tails)]) if tails else moments
+        except NoExactAnswer:
+            return None
+
+
+def labelled_draws(
+    density: Density, points: Array, deterministics: bool = True
+) -> dict[str, Array]:
+    """Each scalar's constrained values at `points`."""
+    return {
+        label: column
+        for name, values in density.constrain(points, deterministics).items()
+        for label, column in zip(
+            density.labels(name), values.reshape(len(points), -1).T, strict=True
+        )
+    }
+
+
+def chosen_labels(density: Density, var_names: str | Sequence[str] | None) -> list[str]:
+    """The labels of the named variables or elements; by default those of the free variables."""
+    free = [each.name for each in density.variables]
+    if var_names is None:
+        return [label for name in free for label in density.labels(name)]
+    names = [*free, *density.deterministics]
+    labels = []
+    for wanted in [var_names] if isinstance(var_names, str) else var_names:
+        if wanted in names:
+            labels += density.labels(wanted)
+        elif any(wanted in density.labels(name) for name in names):
+            labels.append(wanted)
+        else:
+            raise BayescheckError(
+                f"`var_names` holds {wanted!r}, which is not in the model. Choose from {names}."
+            )
+    return list(dict.fromkeys(labels))
+
+
+def require_probability(ci_prob: float | None) -> None:
+    if ci_prob is not None and not 0 < ci_prob < 1:
+        raise BayescheckError(f"`ci_prob` is {ci_prob}. Give a number between 0 and 1, or None.")
