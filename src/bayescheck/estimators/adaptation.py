@@ -10,18 +10,23 @@ from bayescheck.estimators.proposals import (
     Blend,
     Cloud,
     Proposal,
+    blended,
+    count_parts,
     fit_proposal,
     fit_transport,
     tempering_step,
 )
 from bayescheck.estimators.target import Target, effective_count, log_mean
-from bayescheck.estimators.weighing import Weighing
+from bayescheck.estimators.weighing import trial_cloud
+from bayescheck.numerics.logspace import log_sum
 from bayescheck.numerics.modes import Mode, find_modes
 from bayescheck.numerics.transport import Transport
 
 MOST_PARTS = 64
 NEGLIGIBLE_LOG_MASS = 16.0
-SETTLE_FROM_SIZE = 12
+PATCH_UP_TO_SIZE = 12
+GAP_WEIGHT = np.log(15)
+SETTLE_FROM_SIZE = 13
 SETTLING_STEPS = 40
 
 
@@ -34,45 +39,70 @@ class Adapted:
     log_z: float
 
 
-def adapt(target: Target, proposal: Proposal, rng: np.random.Generator, rounds: int) -> Adapted:
-    """Draw, weigh and refit until that stops paying."""
-    least = max(256, 4 * target.size, 128 * len(getattr(proposal, "parts", ())))
-    count = target.affordable(0.4, least, 4096)
+def adapt(
+    target: Target, proposal: Proposal, rng: np.random.Generator, rounds: int, enough: float = 0.85
+) -> Adapted:
+    """Draw, weigh and refit, until the share of effective draws is `enough` or stops rising."""
     best, stalls = Adapted(proposal, 0.0, -np.inf), 0
-    for remaining in reversed(range(rounds)):
-        cloud = Weighing(target, proposal, count, rng).cloud
-        effective = effective_count(cloud.log_weights)
+    gaps: list[Transport] = []
+    for _ in range(rounds):
+        least = max(256, 4 * target.size, 128 * count_parts(proposal))
+        most = 16384 if gaps and target.cost < 1e-6 else 4096
+        cloud = trial_cloud(target, proposal, target.affordable(0.4, least, most), rng)
+        count, effective = len(cloud.points), effective_count(cloud.log_weights)
         if effective == 0:
             break
-        trial = Adapted(proposal, effective / len(cloud.points), float(log_mean(cloud.log_weights)))
-        stalls += effective > 40 and trial.efficiency < 1.1 * best.efficiency
-        # Far more mass than before means that the earlier, even weights were deceptive.
-        if trial.efficiency > best.efficiency or trial.log_z > best.log_z + 1:
+        trial = Adapted(proposal, effective / count, float(log_mean(cloud.log_weights)))
+        gaps = _gaps(cloud, trial) if target.size <= PATCH_UP_TO_SIZE else []
+        stalls += effective > 40 and trial.efficiency < 1.1 * best.efficiency and not gaps
+        # More mass than before means that the earlier, even weights were deceptive.
+        more_mass = trial.log_z - best.log_z > min(3 / np.sqrt(effective), 1)
+        if trial.efficiency > 0.8 * best.efficiency or more_mass:
             best = trial
-        close = trial.efficiency > 0.6
-        if stalls > 1 - close or (remaining == 0 and not close):
+        if stalls > 1 or (trial.efficiency > 0.6 and count < 1024):
             break
-        if close and count < 1024:
-            break
-        proposal = _refit(target, proposal, cloud)
-        if trial.efficiency > 0.85 or remaining == 0:
+        proposal = _refit(target, proposal, cloud, gaps)
+        if trial.efficiency > enough and not gaps:
             return replace(trial, proposal=proposal)
     return best
 
 
-def _refit(target: Target, proposal: Proposal, cloud: Cloud) -> Proposal:
+def _gaps(cloud: Cloud, trial: Adapted) -> list[Transport]:
+    """A Normal at each of the heaviest points, shaped by its neighbours (Raftery and Bao 2010).
+
+    Refitted, such patches creep along a ridge that bends more than one map can follow.
+    """
+    heavy = np.flatnonzero(cloud.log_weights - trial.log_z > GAP_WEIGHT)
+    if not len(heavy) or trial.efficiency < 0.02 or count_parts(trial.proposal) >= MOST_PARTS:
+        return []
+    points = cloud.points[np.isfinite(cloud.log_weights)]
+    spread = np.subtract(*np.quantile(points, [0.75, 0.25], axis=0))
+    patches: list[Transport] = []
+    for centre in cloud.points[heavy[np.argsort(-cloud.log_weights[heavy])][:8]]:
+        if len(patches) < 2 and all(np.sum(p.to_base(centre[None])[0] ** 2) > 9 for p in patches):
+            offsets = points - centre
+            near = offsets[np.argsort(np.sum((offsets / spread) ** 2, axis=1))[: 12 * len(centre)]]
+            covariance = 2 * near.T @ near / len(near)
+            covariance += np.diag(1e-9 * np.diag(covariance) + 1e-300)
+            patches.append(Transport.gaussian(centre, np.linalg.cholesky(covariance)))
+    return patches
+
+
+def _refit(target: Target, proposal: Proposal, cloud: Cloud, gaps: list[Transport]) -> Proposal:
     cloud = cloud[np.isfinite(cloud.log_weights)]
     cloud = replace(cloud, scores=target.scores(cloud.points))
-    if not isinstance(proposal, Blend):
-        return _refit_part(proposal, cloud, alone=True)
-    log_shares = special.log_softmax(proposal.log_parts(cloud.points), axis=0)
-    log_masses = special.logsumexp(cloud.log_weights + log_shares, axis=1)
-    kept = np.flatnonzero(log_masses > log_masses.max() - NEGLIGIBLE_LOG_MASS)
-    parts = []
-    for index in kept:
-        own = replace(cloud, log_weights=cloud.log_weights + log_shares[index])
-        parts.append(_refit_part(proposal.parts[index], own[log_shares[index] > -7], len(kept) < 3))
-    return Blend.of(parts, log_masses[kept]) if len(parts) > 1 else parts[0]
+    if isinstance(proposal, Blend):
+        log_shares = special.log_softmax(proposal.log_parts(cloud.points), axis=0)
+        log_masses = special.log_softmax(log_sum(cloud.log_weights + log_shares, axis=1))
+        kept = np.flatnonzero(log_masses > -NEGLIGIBLE_LOG_MASS)
+        parts, log_masses = [], log_masses[kept]
+        for index in kept:
+            own = replace(cloud, log_weights=cloud.log_weights + log_shares[index])
+            part = proposal.parts[index]
+            parts.append(_refit_part(part, own[log_shares[index] > -7], len(kept) < 3))
+    else:
+        parts, log_masses = [_refit_part(proposal, cloud, alone=True)], np.zeros(1)
+    return blended([*parts, *gaps], np.append(log_masses, np.full(len(gaps), -4.0)))
 
 
 def _refit_part(proposal: Proposal, cloud: Cloud, alone: bool) -> Proposal:
@@ -82,12 +112,13 @@ def _refit_part(proposal: Proposal, cloud: Cloud, alone: bool) -> Proposal:
         return proposal
     power = tempering_step(cloud.log_weights, min(count / 2, max(count / 12, 40 + 3 * size)))
     cloud = cloud.reweighted(power * cloud.log_weights)
-    return fit_proposal(cloud) if alone and power == 1 else fit_transport(cloud)
+    return fit_proposal(cloud, most=4) if alone and power == 1 else fit_transport(cloud)
 
 
 def search_modes(target: Target, rng: np.random.Generator) -> list[Mode]:
     """The modes that hold any mass, from starts spread like the prior."""
-    starts = target.starts(target.affordable(0.02, 16, 4096), rng)
+    # In many dimensions each start is a climb of its own, and the best of many is no better.
+    starts = target.starts(target.affordable(0.02, 16, 4096 if target.size <= 10 else 16), rng)
     modes = find_modes(target.log_density, starts, gradient=target.gradient, cost=target.cost)
     modes = sorted((m for m in modes if np.isfinite(m.log_mass)), key=lambda m: -m.log_mass)
     return [m for m in modes if m.log_mass > modes[0].log_mass - NEGLIGIBLE_LOG_MASS][:MOST_PARTS]
@@ -103,7 +134,7 @@ def around(target: Target, mode: Mode, rng: np.random.Generator) -> Transport:
 
 def from_modes(target: Target, modes: list[Mode], rng: np.random.Generator) -> Proposal:
     parts: list[Proposal] = [around(target, mode, rng) for mode in modes]
-    return Blend.of(parts, np.array([m.log_mass for m in modes])) if len(parts) > 1 else parts[0]
+    return blended(parts, np.array([mode.log_mass for mode in modes]))
 
 
 def _settled(

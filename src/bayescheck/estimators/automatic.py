@@ -17,7 +17,7 @@ from bayescheck.estimators.adaptation import Adapted, adapt, around, from_modes,
 from bayescheck.estimators.bridge import Draws, bridged, proposal_from
 from bayescheck.estimators.importance import importance
 from bayescheck.estimators.particles import Path
-from bayescheck.estimators.proposals import Blend, Cloud, Proposal, fit_proposal
+from bayescheck.estimators.proposals import Cloud, Proposal, blended, fit_proposal
 from bayescheck.estimators.target import Target, unchecked_modes
 from bayescheck.estimators.weighing import Effort, Weighing
 from bayescheck.numerics.modes import Mode
@@ -38,7 +38,7 @@ def adaptive_importance(
     adapted = adapt(target, from_modes(target, modes, rng), rng, ROUNDS) if modes else None
     if adapted is None or adapted.efficiency < POOR_EFFICIENCY:
         adapted = _with_scouts(target, adapted, smc.temper(path, 0, 1, rng).cloud, rng)
-    weighing = Weighing(target, adapted.proposal, effort.first_count(target), rng)
+    weighing = effort.weigh(target, adapted.proposal, rng)
     return importance(weighing, effort, [unchecked_modes("beyond climbs from the prior")])
 
 
@@ -53,7 +53,7 @@ def automatic(
     elif modes:
         adapted = adapt(target, from_modes(target, modes, rng), rng, ROUNDS)
     adapted, unseen = _scouted(target, path, adapted, len(modes) > 1, rng)
-    weighing = Weighing(target, adapted.proposal, effort.first_count(target), rng)
+    weighing = effort.weigh(target, adapted.proposal, rng)
     estimate = _weighed(weighing, draws, effort)
     if unseen:
         message = f"{unseen:.1%} of an independent search's particles lie in modes not yet covered."
@@ -142,7 +142,7 @@ def _with_modes(
         return adapted
     parts = [adapted.proposal, *(around(target, mode, rng) for mode in missed)]
     log_masses = np.minimum([adapted.log_z, *(mode.log_mass for mode in missed)], adapted.log_z)
-    return adapt(target, Blend.of(parts, log_masses), rng, ROUNDS)
+    return adapt(target, blended(parts, log_masses), rng, ROUNDS)
 
 
 def _with_scouts(
@@ -150,5 +150,5 @@ def _with_scouts(
 ) -> Adapted:
     proposal: Proposal = fit_proposal(replace(scouts, scores=target.scores(scouts.points)))
     if adapted is not None:
-        proposal = Blend.of([adapted.proposal, proposal], np.zeros(2))
+        proposal = blended([adapted.proposal, proposal], np.zeros(2))
     return adapt(target, proposal, rng, ROUNDS // 2)

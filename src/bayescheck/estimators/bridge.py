@@ -15,16 +15,16 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
-from bayescheck.estimators.adaptation import adapt
-from bayescheck.estimators.proposals import Blend, Cloud, Proposal, fit_proposal
+from bayescheck.estimators.adaptation import PATCH_UP_TO_SIZE, adapt
+from bayescheck.estimators.proposals import Cloud, Proposal, count_parts, fit_proposal
 from bayescheck.estimators.target import Target, graded, log_mean, pooled, unchecked_modes
-from bayescheck.estimators.weighing import Effort, Weighing
+from bayescheck.estimators.weighing import Effort, Weighing, weight_findings
 
 FEWEST_DRAWS = 40
-FEWEST_EFFECTIVE = 10
+FEWEST_EFFECTIVE = 200
+COORDINATES_EXAMINED = 30
 BATCHES = 32
 FALSE_ALARM = 2e-4
-REFIT_UP_TO_SIZE = 16
 MOST_PARTS_REFITTED = 4
 
 
@@ -69,19 +69,18 @@ class Draws:
 
 def bridge(target: Target, draws: Draws, effort: Effort, rng: np.random.Generator) -> Evidence:
     proposal = proposal_from(target, draws, rng)
-    weighing = Weighing(target, proposal, effort.first_count(target), rng)
+    weighing = effort.weigh(target, proposal, rng)
     return bridged(weighing, draws, effort, [unchecked_modes("that the draws did not visit")])
 
 
 def proposal_from(target: Target, draws: Draws, rng: np.random.Generator) -> Proposal:
     """Fitted to the draws, and refitted to its own points where those know better."""
     proposal = fit_proposal(draws.fitting)
-    if isinstance(proposal, Blend) and len(proposal.parts) > MOST_PARTS_REFITTED:
+    if count_parts(proposal) > MOST_PARTS_REFITTED:
         return proposal
-    if np.var(draws.log_ratios(proposal)[:, ::4]) > 1.5:
-        return adapt(target, proposal, rng, rounds=6).proposal
-    if target.size <= REFIT_UP_TO_SIZE and target.cost < 1e-4:
-        return adapt(target, proposal, rng, rounds=1).proposal
+    cheap = target.size <= PATCH_UP_TO_SIZE and target.cost < 1e-4
+    if cheap or np.var(draws.log_ratios(proposal)[:, ::4]) > 1.5:
+        return adapt(target, proposal, rng, rounds=8 if cheap else 5, enough=0.3).proposal
     return proposal
 
 
@@ -90,11 +89,24 @@ def bridged(weighing: Weighing, draws: Draws, effort: Effort, notes: list[Findin
     effective = _effective(np.minimum(log_ratios - np.median(log_ratios), 3))
     log_z, error = weighing.refine(lambda each: _solve(each, log_ratios, effective), effort)
     findings = _disagreement(draws, log_ratios, weighing.cloud)
-    if effective < FEWEST_EFFECTIVE:
-        message = f"The draws are worth only {effective:.0f} independent ones."
-        findings.append(Finding("problem", message, "Run longer chains."))
+    if weight_findings(weighing.log_weights, ""):
+        findings += _unless_converged(draws)
+        error = float(np.hypot(error, min(abs(log_mean(weighing.log_weights) - log_z), error)))
     route = f"{log_ratios.size:,} draws against {weighing.log_weights.size:,} proposal points"
     return graded(log_z, error, "bridge", route, [*findings, *notes])
+
+
+def _unless_converged(draws: Draws) -> list[Finding]:
+    """Where the proposal is thin the estimate rests on the draws, which must then have mixed."""
+    some = draws.held[..., :: -(-draws.held.shape[2] // COORDINATES_EXAMINED)]
+    effective = min(map(_effective, [draws.held_log_density, *np.moveaxis(some, 2, 0)]))
+    if effective >= FEWEST_EFFECTIVE:
+        return []
+    message = (
+        f"No proposal covered the posterior's tails, and the draws that must make up for it are "
+        f"worth {effective:.0f} independent ones, where {FEWEST_EFFECTIVE} are needed."
+    )
+    return [Finding("problem", message, 'Run longer chains, or use method="auto".')]
 
 
 def _effective(series: Array) -> float:

@@ -1,7 +1,7 @@
 """A path of densities from a base to the target, and particles that move along it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,6 +15,9 @@ from bayescheck.numerics.transport import Transport
 ACCEPTANCE = 0.3
 LOWEST_JUMP_ACCEPTANCE = 0.05
 MOVES_PER_TRAVEL = 16
+STRAY_LOG_WEIGHT = 3.0
+FEWEST_STRAYS = 3
+MOST_STRAY_STEPS = 40
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Particles:
     pilot: int
     rng: np.random.Generator
     beta: float = 0.0
-    angle: float = field(default=np.pi / 2, init=False)
+    angle: float = np.pi / 2
 
     @property
     def log_density(self) -> Array:
@@ -84,7 +87,7 @@ class Particles:
         return transport, fit_proposal(cloud, transport)
 
     def mutate(self, fitted: tuple[Transport, Proposal] | None, travel: float) -> float:
-        """Move until the memory of the start is about exp(-`travel`). Returns what is left of it."""
+        """Move until the memory of the start is about exp(-`travel`); return what is left."""
         start, moves = self.log_ratio.copy(), int(MOVES_PER_TRAVEL * travel)
         if not self.path.discrete.any():
             assert fitted is not None
@@ -102,11 +105,36 @@ class Particles:
     def _move_continuous(
         self, transport: Transport, proposal: Proposal, travel: float, moves: int
     ) -> float:
-        if proposal is transport:
-            return self._rotate(transport, travel, moves)
-        covered = self._jump(proposal, travel, moves)
-        # Local moves too, for particles where the mixture is thin.
-        return covered + self._rotate(transport, max(travel - covered, 1e-9), moves)
+        covered = 0.0 if proposal is transport else self._jump(proposal, travel, moves)
+        if covered < travel:
+            covered += self._rotate(transport, travel - covered, moves)
+        if not self.path.discrete.any():
+            self._walk_strays(transport, proposal)
+        return covered
+
+    def _walk_strays(self, transport: Transport, proposal: Proposal) -> None:
+        """A random walk for particles that the proposal does not reach, as in a minor mode.
+
+        Unmoved, they would die out. The walk stays among such points, so it keeps the target.
+        """
+        log_weights = self.log_density - proposal.log_density(self.points)
+        quartile, median = np.quantile(log_weights[: self.pilot], [0.75, 0.5])
+        limit = median + STRAY_LOG_WEIGHT + 4 * (quartile - median)
+        rows = np.flatnonzero(log_weights > limit)
+        if len(rows) < FEWEST_STRAYS:
+            return
+        strays = replace(self)
+        strays.select(rows)
+        size = self.points.shape[1]
+        # The map's own shape near its centre, which is the best guess at any other mode's.
+        axes = transport.from_base(np.eye(size))[0] - transport.from_base(-np.eye(size))[0]
+        step = 0.6 / np.sqrt(size)
+        for _ in range(min(4 * size, MOST_STRAY_STEPS)):
+            points = strays.points + step * self.rng.standard_normal((len(rows), size)) @ axes
+            accepted = strays._propose(points, 0.0, limit + proposal.log_density(points))
+            step *= np.exp(accepted.mean() - ACCEPTANCE)
+        self.points[rows] = strays.points
+        self.log_base[rows], self.log_ratio[rows] = strays.log_base, strays.log_ratio
 
     def _rotate(self, transport: Transport, travel: float, moves: int) -> float:
         """Preconditioned Crank-Nicolson steps in the map's Normal space (Cotter et al. 2013).
@@ -167,10 +195,13 @@ class Particles:
         points[:, ~self.path.discrete] = continuous
         return points
 
-    def _propose(self, points: Array, log_correction: Array | float) -> Array:
+    def _propose(
+        self, points: Array, log_correction: Array | float, floor: Array | float = -np.inf
+    ) -> Array:
         log_base, ratio = self.path.evaluate(points)
-        gain = log_base + self.beta * ratio - self.log_density + log_correction
-        accepted = gain > -self.rng.standard_exponential(len(points))
+        log_density = log_base + self.beta * ratio
+        gain = log_density - self.log_density + log_correction
+        accepted = (gain > -self.rng.standard_exponential(len(points))) & (log_density > floor)
         np.copyto(self.points, points, where=accepted[:, None])
         np.copyto(self.log_base, log_base, where=accepted)
         np.copyto(self.log_ratio, ratio, where=accepted)

@@ -1,7 +1,8 @@
 """Densities to draw from, and the choice of one that fits weighted points."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol
 
 import numpy as np
 from scipy import optimize, special
@@ -15,7 +16,6 @@ from bayescheck.numerics.transport import Transport
 
 GOOD_FIT = 0.3
 """The variance of the log weights below which no mixture is tried."""
-COMPONENTS = (2, 4, 8, 16, 32)
 POINTS_CLUSTERED = 4096
 
 
@@ -70,11 +70,6 @@ class Blend:
     parts: tuple[Proposal, ...]
     shares: Array
 
-    @classmethod
-    def of(cls, parts: list[Proposal], log_masses: Array) -> Self:
-        """Small parts get more than their mass, in case that was underestimated."""
-        return cls(tuple(parts), 0.85 * special.softmax(log_masses) + 0.15 / len(parts))
-
     def log_parts(self, points: Array) -> Array:
         logs = np.array([part.log_density(points) for part in self.parts])
         return logs + np.log(self.shares)[:, None]
@@ -93,6 +88,20 @@ class Blend:
         return points, self.log_density(points)
 
 
+def blended(parts: Sequence[Proposal], log_masses: Array) -> Proposal:
+    """Small parts get more than their mass, in case that was underestimated."""
+    flat: list[Proposal] = []
+    masses: list[float] = []
+    for part, mass in zip(parts, special.softmax(log_masses), strict=True):
+        flat += part.parts if isinstance(part, Blend) else [part]
+        masses += list(mass * part.shares) if isinstance(part, Blend) else [mass]
+    return Blend(tuple(flat), 0.85 * np.array(masses) + 0.15 / len(flat)) if flat[1:] else flat[0]
+
+
+def count_parts(proposal: Proposal) -> int:
+    return len(proposal.parts) if isinstance(proposal, Blend) else 1
+
+
 def fit_transport(cloud: Cloud) -> Transport:
     usable = cloud.scores is not None and bool(np.isfinite(cloud.scores).all())
     # A density that is flat in some direction, and ends at a wall, has no use for its gradient.
@@ -100,12 +109,13 @@ def fit_transport(cloud: Cloud) -> Transport:
     return Transport.fit(cloud.points, cloud.weights, cloud.scores if usable else None)
 
 
-def fit_proposal(cloud: Cloud, transport: Transport | None = None) -> Proposal:
-    """The transport map, unless a mixture fits better than its parameters account for."""
+def fit_proposal(cloud: Cloud, transport: Transport | None = None, most: int = 32) -> Proposal:
+    """The transport map, unless a mixture of up to `most` Normals is worth its parameters."""
     best: Proposal = transport or fit_transport(cloud)
     size, effective = cloud.points.shape[1], cloud.weights.effective
     per_component = (size + 1) * (size + 2) / 2
-    candidates = [count for count in COMPONENTS if 4 * count * per_component < effective]
+    most = min(most, int(effective / per_component / 2.5))
+    candidates = [2**power for power in range(1, most.bit_length())]
     if not candidates:
         return best
     cloud = cloud[:: -(-len(cloud.points) // POINTS_CLUSTERED)]
@@ -125,10 +135,10 @@ def fit_proposal(cloud: Cloud, transport: Transport | None = None) -> Proposal:
     return best
 
 
-def _gaussians(points: Array, weights: Array, count: int) -> Blend:
+def _gaussians(points: Array, weights: Array, count: int) -> Proposal:
     mixture = Mixture.fit(points, weights, count, freedom=100)
     parts = map(Transport.gaussian, mixture.centres, mixture.factors)
-    return Blend.of(list(parts), np.log(mixture.weights))
+    return blended(list(parts), np.log(mixture.weights))
 
 
 def tempering_step(log_ratios: Array, effective: float, most: float = 1.0) -> float:

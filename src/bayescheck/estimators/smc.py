@@ -19,13 +19,13 @@ from bayescheck.estimators.importance import importance
 from bayescheck.estimators.particles import Particles, Path
 from bayescheck.estimators.proposals import Cloud, fit_proposal, tempering_step
 from bayescheck.estimators.target import Target, graded, log_mean, pooled, unchecked_modes
-from bayescheck.estimators.weighing import Effort, Weighing
+from bayescheck.estimators.weighing import Effort
 
 REPLICATES = 16
 PARTICLES = 250
 FEWEST_PARTICLES = 64
 MOST_STAGES = 600
-STAGE_TRAVEL, FINAL_TRAVEL = 1.0, 4.0
+STAGE_TRAVEL, FINAL_TRAVEL = 1.0, 3.5
 LONGEST_MEMORY = 0.65
 SECONDS_SEEKING_SUPPORT = 5.0
 _UNSEEN_MODES = unchecked_modes("that no particle reached")
@@ -63,8 +63,11 @@ def temper(path: Path, replicates: int, count: int, rng: np.random.Generator) ->
         log_z += log_mean(own, axis=1)
         rows = [pilot + i * count + resample(each, count, rng) for i, each in enumerate(own)]
         particles.select(np.concatenate([resample(log_weights[:pilot], pilot, rng), *rows]))
-        travel = FINAL_TRAVEL if last and replicates else STAGE_TRAVEL
-        memory = max(memory, particles.mutate(fitted, travel))
+        memory = max(memory, particles.mutate(fitted, STAGE_TRAVEL))
+        if last and replicates:
+            # The estimate is complete, so all may now teach the moves that even out the modes.
+            particles.pilot = len(particles.points)
+            particles.mutate(particles.fit(np.zeros(particles.pilot)), FINAL_TRAVEL)
         if last:
             points = particles.points
             cloud = Cloud(points, particles.log_density, np.zeros(len(points)), None, 0.7)
@@ -120,8 +123,8 @@ def smc_evidence(
     if target is None:
         return tempered
     cloud = replace(run.cloud, scores=target.scores(run.cloud.points))
-    proposal = adapt(target, fit_proposal(cloud), rng, rounds=3).proposal
-    sharp = importance(Weighing(target, proposal, effort.first_count(target), rng), effort)
+    proposal = adapt(target, fit_proposal(cloud), rng, rounds=6).proposal
+    sharp = importance(effort.weigh(target, proposal, rng), effort)
     # Particles that lag make the tempering estimate too low, so only a higher one counts against.
     missed = tempered.log_z - sharp.log_z > 3.5 * np.hypot(tempered.error, sharp.error)
     if not sharp.reliable or missed or (tempered.reliable and tempered.error < sharp.error):
@@ -152,7 +155,7 @@ def least_error(stages: float, particles: int) -> float:
 
 
 def _unless_exceeded(tempered: Evidence, sharp: Evidence) -> Evidence:
-    """Even uneven weights seldom overestimate, so a higher value shows that tempering fell short."""
+    """Weights seldom overestimate, however uneven, so more mass means tempering fell short."""
     if not sharp.log_z - tempered.log_z > 4 * np.hypot(tempered.error, sharp.error):
         return tempered
     message = f"Importance sampling finds {sharp.log_z - tempered.log_z:.2f} nats more."

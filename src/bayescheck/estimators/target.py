@@ -28,7 +28,7 @@ class Target:
 
     @property
     def seconds_per_draw(self) -> float:
-        """With the cost of proposing. Work is counted, not timed, so that a seed fixes the result."""
+        """With the cost of proposing. Work is counted, not timed, so a seed fixes the result."""
         return self.cost + 1e-7 + 4e-8 * self.size + 5e-11 * self.size**2
 
     def affordable(self, seconds: float, least: int, most: int) -> int:

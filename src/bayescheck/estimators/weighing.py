@@ -1,14 +1,14 @@
 """Importance weights on randomised Sobol points, extended until an error is small enough."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from arviz_stats.base import array_stats
 
 from bayescheck.core.arrays import EPSILON, Array
 from bayescheck.core.findings import Finding
-from bayescheck.estimators.proposals import Cloud, Proposal
+from bayescheck.estimators.proposals import Cloud, Proposal, count_parts
 from bayescheck.estimators.target import Target, effective_count, log_mean
 from bayescheck.numerics.sobol_streams import SobolStreams
 
@@ -20,7 +20,8 @@ FEWEST_EFFECTIVE = 100
 LARGEST_PARETO_K = 0.7
 HARMLESS_WEIGHT = 25
 
-DEFAULT_ERROR = 0.01
+SECONDS_A_PART = 1.5e-7
+DEFAULT_ERROR = 0.02
 DEFAULT_SECONDS = 4.0
 SECONDS_FOR_TOL = 60.0
 
@@ -33,10 +34,15 @@ class Effort:
     draws: int | None = None
     seconds: float = 0.03
 
-    def first_count(self, target: Target) -> int:
+    def weigh(self, target: Target, proposal: Proposal, rng: np.random.Generator) -> "Weighing":
         if self.draws is not None:
-            return 2 ** int(np.ceil(np.log2(max(self.draws, 2 * STREAMS))))
-        return target.affordable(self.seconds, target.affordable(1.0, 256, 4096), 2**17)
+            count = 2 ** int(np.ceil(np.log2(max(self.draws, 2 * STREAMS))))
+        else:
+            costed = replace(
+                target, cost=target.cost + (count_parts(proposal) - 1) * SECONDS_A_PART
+            )
+            count = costed.affordable(self.seconds, target.affordable(1.0, 256, 4096), 2**16)
+        return Weighing(target, proposal, count, rng)
 
     def wants_more(self, error: float, count: int, target: Target) -> bool:
         if self.draws is not None and self.tol is None:
@@ -81,12 +87,22 @@ class Weighing:
         self.log_weights = np.hstack([self.log_weights, *chunks])
 
     def _weigh(self, per_stream: int) -> Array:
-        points, log_proposal = self.proposal.draw(self._streams.take(per_stream))
-        log_density = self.target.log_density(points)
-        log_weights = np.where(np.isfinite(log_proposal), log_density - log_proposal, -np.inf)
-        if sum(len(each[0]) for each in self._kept) < max(POINTS_KEPT, 4 * self.target.size):
-            self._kept.append((points, log_density, log_weights))
-        return log_weights.reshape(STREAMS, per_stream)
+        cloud = _weighed(self.target, self.proposal, self._streams.take(per_stream))
+        if sum(len(each[0]) for each in self._kept) < POINTS_KEPT:
+            self._kept.append((cloud.points, cloud.log_density, cloud.log_weights))
+        return cloud.log_weights.reshape(STREAMS, per_stream)
+
+
+def trial_cloud(target: Target, proposal: Proposal, count: int, rng: np.random.Generator) -> Cloud:
+    """Weighted points to fit to. They need no error bar, so one even stream serves best."""
+    return _weighed(target, proposal, SobolStreams(target.size + 1, 1, rng).take(count))
+
+
+def _weighed(target: Target, proposal: Proposal, uniforms: Array) -> Cloud:
+    points, log_proposal = proposal.draw(uniforms)
+    log_density = target.log_density(points)
+    log_weights = np.where(np.isfinite(log_proposal), log_density - log_proposal, -np.inf)
+    return Cloud(points, log_density, log_weights)
 
 
 def weight_findings(log_weights: Array, remedy: str) -> list[Finding]:

@@ -99,7 +99,7 @@ def estimate(
 ) -> Evidence:
     """`evidence` for a model at one state of its data, and without the warning."""
     method = "importance" if method == "auto" and proposal is not None else method
-    _require_options(method, tol, proposal, draws)
+    require_options(method, tol, proposal, draws)
     _, log_mass, mass_error = normalise(density, improper, potentials)
     fit = None if idata is None else open_fit(idata)
     job = _Job(density, fit, Effort(tol, draws), proposal, generator(random_seed), progressbar)
@@ -123,7 +123,7 @@ def estimate(
     return result
 
 
-def _require_options(method: str, tol: Any, proposal: Any, draws: Any) -> None:
+def require_options(method: str, tol: Any, proposal: Any = None, draws: Any = None) -> None:
     if not isinstance(method, str) or method not in ("exact", *_ESTIMATORS):
         known = ", ".join(["exact", *_ESTIMATORS])
         raise BayescheckError(f"There is no evidence method {method!r}. Use one of: {known}.")

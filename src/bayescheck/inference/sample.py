@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -58,11 +58,12 @@ def draw(
     **options: Any,
 ) -> xr.DataTree:
     """`sample`, for a model at one state of its data."""
-    if not isinstance(method, str) or method not in SAMPLERS:
-        raise BayescheckError(f"There is no sampler {method!r}. Use one of: {', '.join(SAMPLERS)}.")
+    require_options(method, options)
     if density.size == 0:
         raise BayescheckError("The model has no free variables, so there is nothing to sample.")
-    _require_options(method, options)
+    # Only NUTS has chains to spread over cores; the others work on batches.
+    unused = () if method == "nuts" else ("cores",)
+    options = {k: v for k, v in options.items() if v is not None and k not in unused}
     started = time.perf_counter()
     own_bar = method in ("nuts", "pymc-smc")
     with progress(method.upper(), None, progressbar and not own_bar), np.errstate(all="ignore"):
@@ -76,11 +77,11 @@ def require_count(name: str, value: Any) -> None:
         raise BayescheckError(f"`{name}` must be a positive whole number, not {value!r}.")
 
 
-def _require_options(method: str, options: dict[str, Any]) -> None:
+def require_options(method: str, options: Mapping[str, Any]) -> None:
+    if not isinstance(method, str) or method not in SAMPLERS:
+        raise BayescheckError(f"There is no sampler {method!r}. Use one of: {', '.join(SAMPLERS)}.")
     for name in ("draws", "chains", "candidates"):
         require_count(name, options.get(name))
-        if options.get(name) is None:
-            options.pop(name, None)
     parameters = inspect.signature(SAMPLERS[method]).parameters.values()
     known = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
     passes_on = any(each.kind is each.VAR_KEYWORD for each in parameters)
@@ -88,6 +89,3 @@ def _require_options(method: str, options: dict[str, Any]) -> None:
         raise BayescheckError(
             f"The sampler {method!r} has no option {unknown[0]!r}. It takes: {', '.join(known)}."
         )
-    if method != "nuts":
-        # These run in one process, on batches.
-        options.pop("cores", None)

@@ -20,7 +20,7 @@ class SobolStreams:
         self._shifts = rng.integers(2**BITS, size=(size, streams, 1), dtype=np.int32)
 
     def take(self, count: int) -> Array:
-        """The next `count` (a power of two) points of each stream in turn: (streams * count, size)."""
+        """The next `count` (a power of two) points of each stream, one stream after another."""
         digits = (self._sequence.random(count).T * 2**BITS).astype(np.int32)
         shifted = (digits[:, None] ^ self._shifts).reshape(len(digits), -1)
         return ((shifted + 0.5) * 2.0**-BITS).T

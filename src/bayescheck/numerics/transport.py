@@ -18,8 +18,8 @@ type Layer = Conditional | Whitening | Skew
 MOST_SCALE_HUBS = 4
 MOST_LOCATION_HUBS = 2
 POINTS_PER_HUB = 120
-WIDE_SHARE = 1 / 16
-"""The share of draws from a wider Normal, which bounds the weights in the tails."""
+SHARES = np.array([7 / 8, 1 / 16, 1 / 16])
+"""Of draws from the standard Normal and two wider ones, which show what the map has missed."""
 
 
 @dataclass(frozen=True)
@@ -91,19 +91,21 @@ class Transport:
     def draw(self, uniforms: Array) -> tuple[Array, Array]:
         """Points and their log density, from uniforms of shape (count, 1 + size)."""
         base = special.ndtri(uniforms.T[1:])
-        base *= np.where(uniforms[:, 0] < WIDE_SHARE, self._widening, 1)
+        base *= self._widths[np.searchsorted(np.cumsum(SHARES)[:-1], uniforms[:, 0])]
         points, log_volume = self.from_base(base)
         return points, self._log_base(base) - log_volume
 
     @property
-    def _widening(self) -> float:
-        return 1 + 1 / np.sqrt(len(self.centre))
+    def _widths(self) -> Array:
+        return (1 + 1 / np.sqrt(len(self.centre))) ** np.array([0, 1, 2.7])
 
     def _log_base(self, base: Array) -> Array:
-        energy, size = np.einsum("ij,ij->j", base, base) / 2, len(base)
-        wide = np.log(WIDE_SHARE) - size * np.log(self._widening) - energy / self._widening**2
-        narrow = np.log1p(-WIDE_SHARE) - energy
-        return wide + np.log1p(np.exp(narrow - wide)) - size / 2 * np.log(2 * np.pi)
+        energy, widths = np.einsum("ij,ij->j", base, base) / 2, self._widths
+        heights = np.log(SHARES) - len(base) * np.log(widths * np.sqrt(2 * np.pi))
+        # Relative to the widest, no term can overflow. The floor keeps exp off its slow path.
+        sharper = (widths**-2 - widths[2] ** -2)[:2, None] * energy
+        others = np.exp(np.maximum((heights - heights[2])[:2, None] - sharper, -50))
+        return heights[2] - energy / widths[2] ** 2 + np.log(1 + others[0] + others[1])
 
 
 def _stage_rows(stages: int) -> list[slice]:

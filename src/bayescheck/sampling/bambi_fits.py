@@ -103,6 +103,6 @@ def _flat(draws: Mapping[str, Array]) -> dict[str, Array]:
 
 def _cannot_undo(reason: str) -> BayescheckError:
     return BayescheckError(
-        f"Bambi shifts 'Intercept' after sampling, and that cannot be undone for this fit: {reason}. "
+        f"Bambi shifts 'Intercept' after sampling, which cannot be undone for this fit: {reason}. "
         "Pass the fit's own `model.backend.model`, or sample that with `bayescheck.sample`."
     )
