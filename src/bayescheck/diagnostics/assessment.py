@@ -167,7 +167,7 @@ def _weakness(
     weakest = max(undetected, key=undetected.__getitem__)
     limit = MOST_UNDETECTED if max_undetected is None else max_undetected
     if (count := tests[0].values.size) < FEWEST_DRAWS:
-        message = f"There are only {count} draws; a pass needs {FEWEST_DRAWS}."
+        message = f"The fit has only {count} draw{'s' * (count > 1)}; a pass needs {FEWEST_DRAWS}."
         yield Finding("problem", message, "Draw more.", "So few say nothing of the tails.")
     elif typical < FEWEST_EFFECTIVE:
         fewest = min(tests, key=lambda test: test.effective)

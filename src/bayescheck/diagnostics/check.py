@@ -64,7 +64,7 @@ def check(
     density = Density.of(model)
     _require_limits(alpha, max_undetected)
     Scope.of(density, var_names)
-    reference = _as_reference(reference)
+    reference, estimates = _as_reference(reference), _as_estimates(evidence)
     if reference is not None:
         vetting.matched(density, reference)
     fits = {} if idata is None else _named(idata)
@@ -79,15 +79,13 @@ def check(
         fits, refusals = _sampled(density, samplers, rng, progressbar)
         notes += refusals
     if evidence is True or (evidence is None and idata is None):
-        evidence, refusals = evidence_of(density, fits, random_seed=rng, **roles)
+        estimates, refusals = evidence_of(density, fits, random_seed=rng, **roles)
         notes += refusals
-    elif isinstance(evidence, Evidence):
-        evidence = {evidence.method: evidence}
     with progress("Checking the draws", enabled=progressbar):
         return check_fits(
             *(density, fits, exact),
             reference=reference,
-            evidence=evidence or None,
+            evidence=estimates,
             alpha=alpha,
             max_undetected=max_undetected,
             var_names=var_names,
@@ -238,6 +236,18 @@ def _as_reference(given: Any) -> Reference | None:
     raise BayescheckError(
         f"`reference` is a {type(given).__name__}. Give a Reference, such as "
         'Reference({"theta": scipy.stats.beta(8, 4)}).'
+    )
+
+
+def _as_estimates(given: Any) -> dict[str, Evidence]:
+    if given is None or isinstance(given, bool):
+        return {}
+    if isinstance(given, Evidence):
+        return {given.method: given}
+    if isinstance(given, Mapping) and all(isinstance(each, Evidence) for each in given.values()):
+        return dict(given)
+    raise BayescheckError(
+        f"`evidence` is a {type(given).__name__}. Give True, an Evidence, or a dict of them."
     )
 
 

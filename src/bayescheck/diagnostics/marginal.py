@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy import special, stats
@@ -188,7 +189,7 @@ def _place(level: float) -> int:
     return int(np.argmin(np.abs(LEVELS - level)))
 
 
-def _count_z(seen: Array, truth: Array, size: Array, slack: float) -> Array:
+def _count_z(seen: Any, truth: Any, size: Array, slack: float) -> Array:
     """The Normal score of a share `seen` among `size` effective draws, by the binomial's tail."""
     truth = np.clip(np.clip(seen, truth - slack, truth + slack), 1e-12, 1 - 1e-12)
     hits, misses = seen * size, (1 - seen) * size

@@ -60,7 +60,8 @@ def select(labels: Mapping[str, Sequence[str]], var_names: str | Sequence[str]) 
     """The labels meant by `var_names`, each a variable's name or one element's label."""
     known = {label: [label] for each in labels.values() for label in each} | dict(labels)
     wanted = [var_names] if isinstance(var_names, str) else list(var_names)
-    if unknown := [name for name in wanted if name not in known] or not wanted:
+    unknown = [name for name in wanted if name not in known]
+    if unknown or not wanted:
         fault = f"{unknown[0]!r} is not among the variables" if wanted else "`var_names` is empty"
         raise BayescheckError(f"{fault}. Choose from: {', '.join(labels)}.")
     return list(dict.fromkeys(label for name in wanted for label in known[name]))

@@ -30,7 +30,7 @@ def matched(density: Density, reference: Reference) -> dict[str, Any]:
     """The reference's marginals under the model's labels."""
     labels = labels_by_name(density)
     elements = {label for each in labels.values() for label in each}
-    found = {}
+    found: dict[str, Any] = {}
     for name, marginals in reference.marginals.items():
         if name not in labels and name not in elements:
             raise BayescheckError(

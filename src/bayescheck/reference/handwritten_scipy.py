@@ -101,4 +101,4 @@ class RandomVariable:
 
     def _element(self, method: Any, x: Any) -> Array:
         spread = np.reshape(x, np.shape(x) + (1,) * len(self.place))
-        return np.asarray(method(spread))[..., *self.place]
+        return method(spread)[..., *self.place]

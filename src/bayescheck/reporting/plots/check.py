@@ -135,7 +135,7 @@ def _convergence(result: Check, label: str, ax: Axes) -> None:
 
 
 def _evidence(result: Check, ax: Axes) -> Axes:
-    names = []
+    names: list[str] = []
     for place, (name, entry) in enumerate(result.entries.items()):
         if found := entry.evidence:
             face = None if found.reliable else "white"

@@ -1,0 +1,85 @@
+"""A small seeded part of benchmarks/check_rates.py, and the errors that the rates rest on."""
+
+from functools import partial
+
+import check_scenarios as scenarios
+import numpy as np
+import pytest
+from scipy import stats
+
+from bayescheck.diagnostics.marginal import MarginalTest
+from bayescheck.diagnostics.memory import Memory
+from bayescheck.diagnostics.yardstick import Yardstick
+
+TEN = {"groups": 9}
+
+
+def verdicts(maker, name, settings, runs, resampled=False):
+    case, rng = scenarios.example(name, **settings), np.random.default_rng(5)
+    fits = (scenarios.as_fit(maker(case, rng), resampled) for _ in range(runs))
+    return scenarios.verdicts(case, fits)[0]
+
+
+def most(runs, rate):
+    """The count that a rate at its target exceeds only once in a hundred seeds."""
+    return stats.binom.isf(0.01, runs, rate)
+
+
+@pytest.mark.parametrize(
+    ("maker", "name", "settings", "runs"),
+    [
+        (scenarios.independent, "rare_events", {}, 100),
+        (scenarios.independent, "small_sample", {}, 40),
+        (scenarios.autoregressive, "longest_wait", {}, 100),
+        (scenarios.autoregressive, "head_count", {}, 50),
+        (scenarios.autoregressive, "many_groups", {}, 4),
+        (scenarios.sticky, "change_point", {}, 40),
+        (scenarios.copies, "dice", {}, 25),
+        (scenarios.relatives, "straight_line", {}, 50),
+    ],
+)
+def test_right_draws_pass(maker, name, settings, runs):
+    counts = verdicts(maker, name, settings, runs, resampled=maker is scenarios.relatives)
+    assert counts["fail"] <= most(runs, 0.002)
+    assert runs - counts["pass"] <= most(runs, 0.02)
+
+
+@pytest.mark.parametrize("maker", [scenarios.shifted, scenarios.narrowed], ids=["mean", "sd"])
+def test_a_subtle_error_in_one_of_ten_parameters_fails(maker):
+    assert 25 - verdicts(maker, "many_groups", TEN, 25)["fail"] <= most(25, 0.02)
+
+
+@pytest.mark.parametrize(
+    ("maker", "factor"),
+    [
+        (scenarios.independent, 1),
+        (scenarios.autoregressive, 1.9 / 0.1),
+        (partial(scenarios.autoregressive, rho=0.5), 1.5 / 0.5),
+        (scenarios.sticky, 1.8 / 0.2),
+        # 4,000 draws from 2,000 with weights whose mean square is e.
+        (scenarios.copies, 1 + 2 * np.e),
+    ],
+)
+def test_the_inflation_of_the_variance_is_that_of_theory(maker, factor):
+    case, rng = scenarios.example("goals"), np.random.default_rng(2)
+    found = []
+    for _ in range(30):
+        values = maker(case, rng)["theta"]
+        found.append(Memory(values.reshape(-1, 1), resampled=False).inflation(values[None]).factor)
+    # It errs on the safe side, by less than a tenth.
+    margin = 4 * stats.sem(found, axis=None)
+    assert factor - margin < np.mean(found) < 1.1 * factor + margin
+
+
+def test_the_band_holds_the_whole_ecdf_as_often_as_it_says():
+    case, rng = scenarios.example("rare_events"), np.random.default_rng(3)
+    yardstick, left = Yardstick.of_marginal(case.reference["theta"]), 0
+    for _ in range(60):
+        values = scenarios.autoregressive(case, rng, rho=0.5)["theta"]
+        test = MarginalTest(
+            "theta", values, yardstick, Memory(values.reshape(-1, 1), resampled=False)
+        )
+        low, high = test.band(0.05)
+        left += ((test.below < low) | (test.below > high)).any()
+        assert (high - low).max() < 0.12
+    assert left <= most(60, 0.05)
