@@ -108,9 +108,9 @@ class Density:
 
     def part(self, factors: Iterable[str]) -> "Density":
         """The product of some factors and of the priors of all that they depend on."""
-        kept = set(factors)
-        while missing := set().union(*(self.graphs.parents[name] for name in kept)) - kept:
-            kept |= missing
+        kept = self.graphs.with_ancestors(factors)
+        if kept == set(self.factors):
+            return self
         return self._with(
             factors=[name for name in self.factors if name in kept],
             prior_factors=[name for name in self.prior_factors if name in kept],
@@ -282,15 +282,20 @@ class Density:
     def unconstrain(self, values: Mapping[str, Array]) -> Array:
         """The inverse of `constrain`; not finite where a value lies outside the support."""
         count = len(next(iter(values.values()))) if values else 0
-        points = np.zeros((count, self.size))
-        for variable in self.variables:
+        return self.place(
+            {v.name: values[v.name] for v in self.variables}, np.zeros((count, self.size))
+        )
+
+    def place(self, values: Mapping[str, Array], points: Array) -> Array:
+        """Write some variables' constrained `values` into `points`, which hold their parents."""
+        for variable in (each for each in self.variables if each.name in values):
             value = np.asarray(values[variable.name], dtype=float)
             points[:, variable.columns] = forward.unconstrained(self, variable.name, points, value)
         return points
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
         """Points spread like the prior, even an improper one. For searches only."""
-        return forward.starts(self, count, rng)
+        return forward.redrawn(self, np.zeros((count, self.size)), self.graphs.free, rng)
 
     def simulate(self, points: Array, rng: np.random.Generator) -> dict[str, Array]:
         """A new value of each observed variable for each point."""

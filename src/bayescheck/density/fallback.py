@@ -10,7 +10,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import walk
 
 from bayescheck.core.arrays import Array
-from bayescheck.density.algebra.nodes import Node, datum, ordered
+from bayescheck.density.algebra.nodes import Node, columns_used, datum
 from bayescheck.density.algebra.program import Program
 
 
@@ -81,7 +81,7 @@ def _opaque(call: Callable[[list[Any], Any], Any], inputs: list[Node]) -> Node:
             for node, array in zip(inputs, arrays, strict=True)
         ]
 
-    size = max((each.detail.stop for each in ordered(inputs) if each.op == "columns"), default=0)
+    size = columns_used(inputs)
     rng = np.random.default_rng(0)
     example = tuple(Program(inputs)(np.full((1, size), 0.5), rng=rng))
     with np.errstate(all="ignore"):

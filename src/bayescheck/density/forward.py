@@ -1,6 +1,8 @@
 """Forward draws: each variable from its own distribution, given its parents."""
 
 import math
+from collections.abc import Collection
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -62,23 +64,23 @@ def in_order(transform: Any, value: Array) -> Array:
     return value
 
 
-def starts(density: "Density", count: int, rng: np.random.Generator) -> Array:
-    points = np.zeros((count, density.size))
-    for variable in density.variables:
+def redrawn(
+    density: "Density", points: Array, names: Collection[str], rng: np.random.Generator
+) -> Array:
+    """`points` with the variables `names` spread like their prior, or widely if it has no draws."""
+    points = points.copy()
+    for variable in (each for each in density.variables if each.name in names):
         free = density.graphs.free[variable.name]
-        columns = np.full((count, len(variable.indices)), np.nan)
-        try:
+        columns = np.full((len(points), len(variable.indices)), np.nan)
+        with suppress(*CANNOT_DRAW):
             value = in_order(free.transform, drawn(density, variable.name, points, rng))
             columns = unconstrained(density, variable.name, points, value)
-        except CANNOT_DRAW:
-            pass
         if (lost := ~np.isfinite(columns)).any():
             # With no scale to go by, cover many: a transformed one needs fewer decades.
             decades = 5 if free.transform is None and not variable.discrete else 1.3
-            spread = 10 ** rng.uniform(-1, decades, (count, 1)) * rng.normal(size=columns.shape)
-            columns = np.where(
-                lost, np.abs(spread).round() if variable.discrete else spread, columns
-            )
+            spread = 10 ** rng.uniform(-1, decades, (len(points), 1)) * rng.normal(size=lost.shape)
+            spread = np.abs(spread).round() if variable.discrete else spread
+            columns = np.where(lost, spread, columns)
         points[:, variable.columns] = columns
     return points
 

@@ -1,5 +1,6 @@
 """What is read from a model once, whatever its data."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -95,7 +96,7 @@ class Graphs:
             if isinstance(each, SharedVariable) and not isinstance(each.type, RandomType)
         ]
         values = {free.value: name for name, free in self.free.items()}
-        # The free variables that each factor's log density, or each Deterministic, depends on.
+        # The free variables that each factor's log density depends on.
         self.parents = {
             name: frozenset(values[each] for each in ancestors([logp]) if each in values) - {name}
             for name, logp in self.logps.items()
@@ -108,6 +109,12 @@ class Graphs:
         if graphs is None or graphs.fingerprint != _fingerprint(model):
             graphs = _KNOWN[model] = cls(model)
         return graphs
+
+    def with_ancestors(self, factors: Iterable[str]) -> set[str]:
+        kept = set(factors)
+        while missing := set().union(*(self.parents[name] for name in kept)) - kept:
+            kept |= missing
+        return kept
 
     def reads(self, graph: Any) -> frozenset[str]:
         """The free variables that `graph`, a part of the model, takes directly."""

@@ -14,8 +14,8 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.basic import XOp
 
-from bayescheck.density import fallback, operations
-from bayescheck.density.algebra import nodes
+from bayescheck.density import fallback, operations, private
+from bayescheck.density.algebra import nodes, pointwise
 from bayescheck.density.algebra.nodes import Node, datum, gather, positions
 from bayescheck.density.fallback import Unsupported
 
@@ -45,6 +45,11 @@ class Lowering:
                 stack.pop()
             elif (node := self._leaf(current) or _root(current)) is not None:
                 done[current] = node
+            elif (z := private.normal_tail_argument(current)) is not None:
+                # One call, where PyMC's form has a switch that would pass for a kink.
+                done[current] = pointwise.apply(
+                    "log_ndtr", pointwise.apply("mul", -1.0, self.translate(z))
+                )
             elif missing := [each for each in current.owner.inputs if each not in done]:
                 stack.extend(missing)
             else:

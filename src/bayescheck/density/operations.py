@@ -18,6 +18,7 @@ from bayescheck.density import indexing
 from bayescheck.density.algebra import matrices, nodes
 from bayescheck.density.algebra.nodes import Node, constant
 from bayescheck.density.algebra.pointwise import KERNELS, apply, truth
+from bayescheck.density.algebra.program import Program
 from bayescheck.density.fallback import Unsupported, native
 
 _UNCHANGED = {
@@ -102,11 +103,18 @@ def _checked(op: Any, inputs: list[Node]) -> Node:
     """A failed check gives -inf as in `pm.compile`; others, which would raise, give NaN."""
     value, *conditions = inputs
     holds = reduce(lambda a, b: apply("and", a, b), map(truth, conditions))
+    if op.msg.startswith("mean(value") and _holds_anyway(holds):
+        return value  # A ZeroSumNormal's transform sees to it, and the check would hide structure.
     if isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf:
         return apply("where", holds, value, -math.inf)
     if holds.equals(0):
         raise op.exc_type(op.msg)
     return apply("where", holds, value, math.nan)
+
+
+def _holds_anyway(equality: Node) -> bool:
+    size = nodes.columns_used([equality])
+    return bool(Program([equality])(np.random.default_rng(0).normal(size=(1, size)))[0].all())
 
 
 def _pointwise(op: Any, node: Any, inputs: list[Node]) -> Node:

@@ -32,7 +32,9 @@ class Mixture:
         shares = _clusters(points, weights, components) * weights
         mixture = cls._from_shares(points, shares, freedom)
         for _ in range(EM_STEPS if components > 1 else 0):
-            mixture = cls._from_shares(points, mixture.responsibilities(points).T * weights, freedom)
+            mixture = cls._from_shares(
+                points, mixture.responsibilities(points).T * weights, freedom
+            )
         return mixture
 
     @classmethod

@@ -104,7 +104,9 @@ def _quasi_newton(log_density: LogDensity, gradient: LogDensity, start: Array) -
         return min(-value, 1e300), -np.nan_to_num(gradient(point[None])[0])
 
     with np.errstate(all="ignore"):
-        found = optimize.minimize(descent, start, jac=True, method="L-BFGS-B", options={"maxiter": 200})
+        found = optimize.minimize(
+            descent, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}
+        )
     return found.x if np.isfinite(found.x).all() and found.fun < 1e300 else start
 
 
@@ -142,7 +144,13 @@ def climbed(
             stretch = 1 / np.sqrt(np.abs(sharpness).clip(1e-2 if gradient is None else 1e-8, 1e8))
             turned = axes * stretch[:, None, :]
             roots[active] = frame = frame @ turned
-            step = np.einsum("nij,nkj,nk->ni", frame, turned, slope / reach[:, None], optimize=gradient is not None)
+            step = np.einsum(
+                "nij,nkj,nk->ni",
+                frame,
+                turned,
+                slope / reach[:, None],
+                optimize=gradient is not None,
+            )
             points[active], values[active] = _along(log_density, here, height, step)
         still = values[active] - height < 2e-3 + 1e-13 * np.abs(height)
         idle[active] = np.where(still, idle[active] + 1, 0)

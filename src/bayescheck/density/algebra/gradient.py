@@ -1,6 +1,6 @@
 """Gradients of a sum of terms, by reverse accumulation where that has a rule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +10,7 @@ from bayescheck.density.algebra import matrices, nodes
 from bayescheck.density.algebra.nodes import Node, constant
 from bayescheck.density.algebra.pointwise import apply, reapply
 from bayescheck.density.algebra.program import Program
+from bayescheck.density.algebra.shrinking import Term
 from bayescheck.density.algebra.terms import Terms
 
 STEP = 1e-5
@@ -34,26 +35,9 @@ class Gradient:
 
     def __init__(self, terms: Terms, size: int) -> None:
         self._terms = terms
-        adjoints: dict[Node, Node] = {}
-        unruled: list[Node] = []
-        self._leaves: list[Node] = []
-
-        def add(node: Node, adjoint: Node) -> None:
-            adjoint = _summed_to(adjoint, node.shape)
-            adjoints[node] = apply("add", adjoints[node], adjoint) if node in adjoints else adjoint
-
-        for term in terms.terms:
-            add(term.node, constant(term.weights.reshape(term.node.shape)))
-        for node in reversed(nodes.ordered(list(adjoints))):
-            if node not in adjoints or node.op in _PIECEWISE_CONSTANT:
-                continue
-            if node.op == "columns":
-                self._leaves.append(node)
-            for place, source in enumerate(node.inputs):
-                if not (source.fixed or source.boolean or (node.op, place) == ("choose", 0)):
-                    pulled = _pulled_back(node, place, adjoints[node])
-                    unruled.append(source) if pulled is None else add(source, pulled)
-        self._program = Program([adjoints[leaf] for leaf in self._leaves])
+        pulled, unruled = adjoints(terms.terms, lambda node: True)
+        self._leaves = [node for node in pulled if node.op == "columns"]
+        self._program = Program([pulled[leaf] for leaf in self._leaves])
         self._numerical = np.zeros(size, bool)
         for node in nodes.ordered(unruled):
             if node.op == "columns":
@@ -69,6 +53,31 @@ class Gradient:
                 rise = self._terms(points + step) - self._terms(points - step)
             gradient[:, column] = rise / (2 * STEP)
         return gradient
+
+
+def adjoints(
+    terms: Sequence[Term], wanted: Callable[[Node], bool]
+) -> tuple[dict[Node, Node], list[Node]]:
+    """The derivative of the terms' sum by each `wanted` node, and the nodes that no rule reached."""
+    pulled: dict[Node, Node] = {}
+    unruled: list[Node] = []
+
+    def add(node: Node, adjoint: Node) -> None:
+        adjoint = _summed_to(adjoint, node.shape)
+        pulled[node] = apply("add", pulled[node], adjoint) if node in pulled else adjoint
+
+    for term in (each for each in terms if wanted(each.node)):
+        add(term.node, constant(term.weights.reshape(term.node.shape)))
+    for node in reversed(nodes.ordered(list(pulled))):
+        if node not in pulled or node.op in _PIECEWISE_CONSTANT:
+            continue
+        for place, source in enumerate(node.inputs):
+            if source.fixed or source.boolean or (node.op, place) == ("choose", 0):
+                continue
+            if wanted(source):
+                share = _pulled_back(node, place, pulled[node])
+                unruled.append(source) if share is None else add(source, share)
+    return pulled, unruled
 
 
 def _summed_to(node: Node, shape: nodes.Shape) -> Node:

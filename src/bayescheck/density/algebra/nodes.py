@@ -1,7 +1,7 @@
 """The expression node, and the operations that only move or add up elements."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,7 +86,8 @@ def columns(where: slice, shape: Shape, low: float = -HUGE, high: float = HUGE) 
     """The entries `where` of each point."""
 
     def kernel(points: Array) -> Array:
-        return points[where].reshape(*shape, points.shape[-1])
+        rows = points[where]
+        return rows.reshape(*shape, rows.shape[-1])
 
     return Node("columns", (), shape, kernel, where, (where.start, shape), low, high)
 
@@ -277,15 +278,20 @@ def cumsum(node: Node, axis: int) -> Node:
     return folded(total)
 
 
-def ordered(outputs: Iterable[Node]) -> list[Node]:
-    """Every node that `outputs` need, each after its inputs."""
+def ordered(outputs: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """Every node that `outputs` need, each after its inputs, but for those already `known`."""
     seen: dict[Node, None] = {}
     stack = [(node, False) for node in outputs][::-1]
     while stack:
         node, ready = stack.pop()
         if ready:
             seen[node] = None
-        elif node not in seen:
+        elif node not in seen and node not in known:
             stack.append((node, True))
             stack.extend((each, False) for each in node.inputs[::-1] if each not in seen)
     return list(seen)
+
+
+def columns_used(outputs: Iterable[Node]) -> int:
+    """How wide a point must be for `outputs`."""
+    return max((each.detail.stop for each in ordered(outputs) if each.op == "columns"), default=0)

@@ -1,21 +1,19 @@
 """Evaluation of nodes for many points: in chunks that fit the cache, on every core."""
 
-import os
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from bayescheck.core.arrays import Array
+from bayescheck.core.threads import in_chunks
 from bayescheck.density.algebra.nodes import Node, ordered
 
 CHUNK_ELEMENTS = 2**15
 # NumPy's inner loop runs over the batch, so a batch of a few is slower than one alone.
 SHORTEST_CHUNK = 48
 MOST_CHUNK_ELEMENTS = 2**19
-THREADS = min(os.cpu_count() or 1, 4)
 SECONDS_WORTH_A_THREAD = 0.004
 
 # Rough nanoseconds for one element. They steer budgets, which must not depend on a clock.
@@ -76,7 +74,7 @@ class Program:
         self.chunk = min(chunk, max(MOST_CHUNK_ELEMENTS // max(sizes), 1))
         if self.chunk < SHORTEST_CHUNK // 2 and not matrices:
             self.chunk = 1
-        self._opaque = any(node.op in ("opaque", "random") for node in varying)
+        self.opaque = any(node.op in ("opaque", "random") for node in varying)
 
     def once(self, columns: Any, rng: np.random.Generator | None = None) -> list[Array]:
         """The outputs for one chunk, laid out as (size, count). Nothing is copied or broadcast."""
@@ -102,28 +100,16 @@ class Program:
 
         `finish` condenses the outputs of each chunk, so that they never exist all at once.
         """
-        count = len(points)
 
-        def run(start: int) -> list[Array]:
-            chunk = np.ascontiguousarray(points[start : start + self.chunk].T)
-            with np.errstate(all="ignore"):
-                results = finish(self.once(chunk, rng))
-            width = chunk.shape[-1]
-            return [each if each.shape[-1] == width else each.repeat(width, -1) for each in results]
+        def run(part: Array) -> list[Array]:
+            results = finish(self.once(np.ascontiguousarray(part.T), rng))
+            return [a if a.shape[-1] == len(part) else a.repeat(len(part), -1) for a in results]
 
-        if count == 0:
+        if len(points) == 0:
             return [each[..., :0] for each in self(np.zeros((1, points.shape[1])), finish, rng)]
-        if count <= self.chunk:
-            return run(0)
-        starts = range(0, count, self.chunk)
-        if self._worth_threads(count):
-            with ThreadPoolExecutor(THREADS) as pool:
-                chunks = list(pool.map(run, starts))
-        else:
-            chunks = [run(start) for start in starts]
-        return [np.concatenate(parts, axis=-1) for parts in zip(*chunks, strict=True)]
+        return in_chunks(run, points, self.chunk, self._worth_threads(len(points)))
 
     def _worth_threads(self, count: int) -> bool:
         # Threads gain only while NumPy, which releases the interpreter lock, does the work.
         in_numpy = self.cost * self.chunk > 5 * self.overhead
-        return in_numpy and not self._opaque and self.cost * count > SECONDS_WORTH_A_THREAD
+        return in_numpy and not self.opaque and self.cost * count > SECONDS_WORTH_A_THREAD

@@ -66,15 +66,16 @@ class Terms:
         return self.program(points, self.total)[0]
 
     def total(self, values: list[Array]) -> list[Array]:
-        total, blocked = np.full(1, self.offset), np.zeros(1, bool)
+        total, size, blocked = np.full(1, self.offset), np.zeros(1), np.zeros(1, bool)
         for term, value in zip(self.terms, values, strict=True):
             rows = value.reshape(-1, value.shape[-1])
             if term.node.op == "wall":
                 blocked = blocked | rows.any(axis=0)
-            elif len(rows) == 1:
-                total = total + term.weights[0] * rows[0]
-            else:
-                total = total + np.einsum("i,ij->j", term.weights, rows)
+                continue
+            single = len(rows) == 1
+            part = term.weights[0] * rows[0] if single else np.einsum("i,ij->j", term.weights, rows)
+            total, size = total + part, size + np.abs(part)
+        total = without_noise(total, size)
         return [np.where(blocked, -np.inf, total) if blocked.any() else total]
 
     def rounding(self, point: Array) -> float:
@@ -85,6 +86,15 @@ class Terms:
             for term, value in zip(self.terms, values, strict=True)
         ]
         return 4 * EPSILON * (1 + self.magnitude + sum(filter(math.isfinite, sizes)))
+
+
+def without_noise(total: Array, size: Array) -> Array:
+    """-inf where terms of this `size` have cancelled until only their rounding error is left.
+
+    Such noise, as from a Beta-Binomial with a concentration of 1e17, would pass for a peak.
+    """
+    noisy = size > 0.1 / EPSILON
+    return np.where(noisy & (size > 1e10 * np.abs(total)), -np.inf, total) if noisy.any() else total
 
 
 def summed_to(array: Array, shape: nodes.Shape) -> Array:

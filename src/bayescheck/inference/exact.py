@@ -1,0 +1,290 @@
+"""`exact`: the posterior and evidence of a model, without sampling."""
+
+import difflib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayescheck.core.arrays import Array
+from bayescheck.core.digits import with_error
+from bayescheck.core.errors import BayescheckError, NoEvidence, NoExactAnswer
+from bayescheck.core.evidence import Evidence
+from bayescheck.core.findings import Finding
+from bayescheck.core.progress import progress
+from bayescheck.core.result import TERMINAL_ROWS, Outline, Result, jsonable, plots
+from bayescheck.core.seeds import RandomSeed, generator
+from bayescheck.density.datatree import to_datatree
+from bayescheck.density.density import Density
+from bayescheck.inference import prior as priors
+from bayescheck.inference import summary as summaries
+from bayescheck.numerics.integrand import Budget
+from bayescheck.reference.expectation import expectation
+from bayescheck.reference.posterior import Posterior
+from bayescheck.reference.solve import INSTEAD, default_tolerance
+
+SECONDS = 40.0
+"""The default budget of reckoned work."""
+
+
+class UnknownLabel(BayescheckError, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ExactPosterior(Result):
+    """Index it with a label, as `["theta"]` or `["b[0]"]`, for a marginal.
+
+    Everything beyond the integral itself is worked out when it is first asked for.
+    """
+
+    density: Density
+    _posterior: Posterior
+    _tolerance: float | None = None
+    _improper: frozenset[str] = frozenset()
+    _potentials: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def method(self) -> str:
+        """The route taken, in words."""
+        return self._posterior.method
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """Raises `NoEvidence` where the model does not define one."""
+        _, log_mass, error = priors.normalise(self.density, self._improper, self._potentials)
+        if error > (self._tolerance or default_tolerance(self.density.size)):
+            raise NoExactAnswer(f"The mass of the prior is known only to {error:.1g}. {INSTEAD}")
+        findings = []
+        if abs(log_mass) > 10 * error + 1e-12:
+            text = f"The prior as written has log mass {log_mass:.6g}, which was divided out."
+            findings.append(Finding("note", text))
+        if self._improper:
+            names = ", ".join(map(repr, sorted(self._improper)))
+            text = f"The prior of {names} is taken as written, so this value has an arbitrary term."
+            findings.append(Finding("note", text))
+        log_z, error = self._posterior.log_integral - log_mass, self._posterior.error + error
+        return Evidence(float(log_z), float(error), "exact", True, tuple(findings), self.method)
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[str, int]]:
+        names = [*(each.name for each in self.density.variables), *self.density.deterministics]
+        return {
+            label: (name, element)
+            for name in names
+            for element, label in enumerate(self.density.labels(name))
+        }
+
+    @property
+    def labels(self) -> list[str]:
+        """The label of every scalar: free variables first, then Deterministics."""
+        return list(self._places)
+
+    @property
+    def free_labels(self) -> list[str]:
+        return [
+            label for label, (name, _) in self._places.items() if name in self.density.graphs.free
+        ]
+
+    def labels_of(self, var_names: str | Iterable[str] | None) -> list[str]:
+        """The labels of some variables or single elements; with None, of the free variables."""
+        if var_names is None:
+            return self.free_labels
+        wanted = [var_names] if isinstance(var_names, str) else list(var_names)
+        owned: dict[str, list[str]] = {}
+        for label, (name, _) in self._places.items():
+            owned.setdefault(name, []).append(label)
+        return [label for each in wanted for label in owned.get(each) or [self._known(each)]]
+
+    def _known(self, label: str) -> str:
+        spaced = ", ".join(part.strip() for part in str(label).split(","))
+        if label in self._places or spaced in self._places:
+            return label if label in self._places else spaced
+        alike = [each for each in self._places if each.startswith(f"{label}[")][:3]
+        alike = alike or difflib.get_close_matches(str(label), self.labels[:2000], 3, 0)
+        raise UnknownLabel(f"The model has no scalar called {label!r}. Try one such as {alike}.")
+
+    def __contains__(self, label: str) -> bool:
+        return label in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __getitem__(self, label: str) -> Any:
+        return self._posterior.marginal(*self._places[self._known(label)])
+
+    @cached_property
+    def prior(self) -> "Prior":
+        """Index it as the posterior, for marginals of the normalised prior."""
+        return Prior(self)
+
+    def moments(self, labels: Iterable[str] | None = None) -> pd.DataFrame:
+        """Means and sds, NaN where one does not exist. They cost less than marginals."""
+        labels = self.labels if labels is None else [self._known(each) for each in labels]
+        return pd.DataFrame(self.moment_array(labels)[:, :2], labels, ["mean", "sd"])
+
+    def moment_array(self, labels: Iterable[str]) -> Array:
+        """A row for each label: the mean, the sd, and the mean's Monte Carlo error, mostly 0."""
+        places = [self._places[label] for label in labels]
+        found = self._posterior.moments(dict.fromkeys(name for name, _ in places))
+        return np.array([found[name][:, element] for name, element in places]).reshape(-1, 3)
+
+    def quantiles(self, labels: Iterable[str], levels: Any) -> Array:
+        """A row for each label, and a column for each level."""
+        rows, families = [], self._posterior.families
+        known: dict[str, Array] = {}
+        for label in labels:
+            name, element = self._places[label]
+            if name in families and name not in known:
+                known[name] = families[name].quantiles(np.asarray(levels))
+            rows.append(known[name][element] if name in known else self[label].ppf(levels))
+        return np.array(rows).reshape(-1, len(levels))
+
+    def summary(
+        self,
+        var_names: str | list[str] | None = None,
+        filter_vars: str | None = None,
+        *,
+        coords: Mapping[str, Any] | None = None,
+        kind: str = "all",
+        fmt: str = "wide",
+        ci_prob: float | None = None,
+        ci_kind: str | None = None,
+        round_to: int | str | None = "auto",
+    ) -> Any:
+        """As `az.summary`, without the columns that diagnose a sampler."""
+        return summaries.summary(
+            self, var_names, filter_vars, coords, kind, fmt, ci_prob, ci_kind, round_to
+        )
+
+    def points(self, count: int, rng: np.random.Generator) -> Array:
+        """Independent draws on the unconstrained scale."""
+        return self._posterior.points(count, rng)
+
+    def values(self, labels: Iterable[str], points: Array) -> Array:
+        """A column for each label, and a row for each of `points`."""
+        places = [self._places[label] for label in labels]
+        values = self.density.values(dict.fromkeys(name for name, _ in places), points)
+        return np.column_stack([values[name].reshape(len(points), -1)[:, i] for name, i in places])
+
+    def sample(
+        self, draws: int = 1000, *, chains: int = 1, random_seed: RandomSeed = None
+    ) -> xr.DataTree:
+        """Independent draws from the joint posterior, `draws` for each of `chains`."""
+        if draws < 1 or chains < 1:
+            raise BayescheckError(
+                f"`draws` and `chains` must be positive, not {draws} and {chains}."
+            )
+        points = self.points(chains * draws, generator(random_seed))
+        shaped = points.reshape(chains, draws, self.density.size)
+        return to_datatree(self.density, shaped, attrs={"sampler": "exact"})
+
+    def expect(self, f: Callable[[Mapping[str, Array]], Any]) -> Any:
+        """The posterior mean of `f`, which takes a dict of batched, constrained arrays."""
+        return expectation(self._posterior, f)
+
+    def plot(self, var_names: str | list[str] | None = None, ax: Any = None) -> Any:
+        """Each marginal with its prior; with exactly two continuous ones, their contours too."""
+        return plots("posterior").plot(self, var_names, ax)
+
+    def plot_pair(self, x: str, y: str, ax: Any = None) -> Any:
+        """Contours of the joint posterior of two scalars."""
+        return plots("posterior").plot_pair(self, self._known(x), self._known(y), ax)
+
+    def _evidence_or_reason(self) -> Evidence | str:
+        try:
+            return self.evidence
+        except (NoEvidence, NoExactAnswer) as refusal:
+            return str(refusal)
+
+    def outline(self) -> Outline:
+        evidence, labels = self._evidence_or_reason(), self.free_labels
+        if isinstance(evidence, str):
+            lines, findings = [f"No evidence: {evidence}"], ()
+        else:
+            lines, findings = (
+                [f"log evidence {with_error(evidence.log_z, evidence.error)}"],
+                evidence.findings,
+            )
+        shown = labels[:TERMINAL_ROWS]
+        caption = "Posterior" + f" (the first {len(shown)} of {len(labels):,})" * (shown != labels)
+        tables = {caption: summaries.as_text(summaries.table(self, shown))} if shown else {}
+        return Outline(f"Exact posterior ({self.method})", lines, tables, findings)
+
+    def to_dict(self) -> dict[str, Any]:
+        evidence = self._evidence_or_reason()
+        return jsonable(
+            {
+                "method": self.method,
+                "evidence": None if isinstance(evidence, str) else evidence,
+                "no_evidence": evidence if isinstance(evidence, str) else None,
+                "summary": summaries.table(self, self.free_labels).rename_axis("label"),
+            }
+        )
+
+
+class Prior:
+    """Marginals of the prior. Each needs only its variable's ancestors to be within reach."""
+
+    def __init__(self, posterior: ExactPosterior) -> None:
+        self._posterior = posterior
+        self._parts: dict[frozenset[str], Posterior] = {}
+
+    def __getitem__(self, label: str) -> Any:
+        owner = self._posterior
+        name, element = owner._places[owner._known(label)]
+        density = priors.assigned(owner.density, owner._potentials)
+        graphs = density.graphs
+        needed = {name} if name in graphs.free else set(graphs.reads(graphs.deterministics[name]))
+        factors = frozenset(priors.bearing_on(density, needed))
+        if factors not in self._parts:
+            part = density.part(factors)
+            if part.improper and not part.potentials:
+                raise NoEvidence(
+                    f"{part.improper[0]!r} has an improper prior, so {label!r} has no prior marginal."
+                )
+            self._parts[factors] = Posterior(part, None, Budget(priors.SECONDS))
+        return self._parts[factors].marginal(name, element)
+
+
+def solve(
+    density: Density,
+    *,
+    tol: float | None = None,
+    improper: Iterable[str] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    seconds: float | None = None,
+    advance: Callable[[], None] = lambda: None,
+) -> ExactPosterior:
+    """`exact` for a density, refused past `seconds` of reckoned work."""
+    if tol is not None and not 0 < tol < 1:
+        raise BayescheckError(f"`tol` is an error in log Z, between 0 and 1; it cannot be {tol}.")
+    accepted = frozenset(priors.accepted(density, improper))
+    priors.require_roles(density, potentials)
+    posterior = Posterior(density, tol and min(tol, 1e-4), Budget(seconds or SECONDS, advance))
+    return ExactPosterior(density, posterior, tol, accepted, dict(potentials or {}))
+
+
+def exact(
+    model: Any = None,
+    *,
+    tol: float | None = None,
+    improper: Iterable[str] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+) -> ExactPosterior:
+    """The posterior and evidence by closed forms, enumeration and quadrature, or `NoExactAnswer`.
+
+    `tol` is the error allowed in log Z: by default 1e-9 for one parameter, 1e-6 for up to three and
+    1e-4 above. `improper` and `potentials` concern the evidence alone. Nothing here is random, so
+    `random_seed` changes nothing.
+    """
+    density = Density.of(model)
+    with progress("Integrating", enabled=progressbar) as advance:
+        return solve(density, tol=tol, improper=improper, potentials=potentials, advance=advance)

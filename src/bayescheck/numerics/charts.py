@@ -1,0 +1,120 @@
+"""Coordinates in which a posterior is easy to integrate: whitened, with the tails pulled in."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import linalg
+
+from bayescheck.core.arrays import Array
+from bayescheck.numerics.modes import Mode
+
+# An axis is nearly linear within this many sds of a centre, and logarithmic beyond.
+BEND = 3.5
+
+
+@dataclass(frozen=True)
+class Axis:
+    """t(z), a sum of arcsinh terms: one unit of t resolves each centre at its own scale."""
+
+    centres: Array
+    scales: Array
+
+    @classmethod
+    def resolving(cls, centres: Array, scales: Array) -> Self:
+        order = np.argsort(scales, kind="stable")
+        axis = cls(centres[order[:1]], scales[order[:1]])
+        for centre, scale in zip(centres[order[1:]], scales[order[1:]], strict=True):
+            needed = 1 / scale - axis.slope(centre + scale * np.array([-1.0, 1.0])).min()
+            if needed > 0.25 / scale:
+                axis = cls(np.append(axis.centres, centre), np.append(axis.scales, 1 / needed))
+        return axis
+
+    def forward(self, z: Array) -> Array:
+        return BEND * np.arcsinh((z[..., None] - self.centres) / (BEND * self.scales)).sum(axis=-1)
+
+    def slope(self, z: Array) -> Array:
+        return (1 / np.hypot(self.scales, (z[..., None] - self.centres) / BEND)).sum(axis=-1)
+
+    @cached_property
+    def _table(self) -> tuple[Array, Array]:
+        offsets = BEND * np.sinh(np.concatenate([np.arange(0, 30, 0.05), np.arange(30, 400, 0.2)]))
+        offsets = np.concatenate([-offsets, offsets])
+        z = np.unique(self.centres[:, None] + self.scales[:, None] * offsets)
+        return self.forward(z), z
+
+    def backward(self, t: Array) -> Array:
+        if len(self.centres) == 1:
+            return self.centres[0] + BEND * self.scales[0] * np.sinh(t / BEND)
+        z = np.interp(t, *self._table)
+        for _ in range(4):
+            z = z - (self.forward(z) - t) / self.slope(z)
+        return z
+
+
+@dataclass(frozen=True)
+class Chart:
+    """x[order] = origin + shear @ z, with z[k] = axes[k].backward(t[k]).
+
+    The shear is lower triangular, so a kink across one coordinate stays across one axis.
+    """
+
+    order: Array
+    origin: Array
+    shear: Array
+    axes: tuple[Axis, ...]
+
+    @classmethod
+    def around(cls, modes: list[Mode], order: Array) -> Self:
+        """The chart, sheared as the first mode or not at all, that needs fewer nodes."""
+        factor = modes[0].factor(order)
+        shears = [factor]
+        if len(modes) > 1 and len(order) > 1:
+            shears.append(np.diag(np.linalg.norm(factor, axis=1)))
+        charts = [cls._sheared(modes, order, shear) for shear in shears]
+        return charts[0] if len(charts) == 1 else min(charts, key=lambda each: each._nodes(modes))
+
+    @classmethod
+    def _sheared(cls, modes: list[Mode], order: Array, shear: Array) -> Self:
+        origin, inverse = modes[0].point[order], _inverse(shear)
+        centres = np.array([inverse @ (mode.point[order] - origin) for mode in modes])
+        # The width of a mode along an axis, with the other coordinates held.
+        rates = [np.linalg.solve(mode.root[order], shear) for mode in modes]
+        scales = 1 / np.linalg.norm(rates, axis=1)
+        axes = tuple(Axis.resolving(*pair) for pair in zip(centres.T, scales.T, strict=True))
+        return cls(order, origin, shear, axes)
+
+    def _nodes(self, modes: list[Mode]) -> float:
+        log_cells = self.from_points(np.array([mode.point for mode in modes]))[1]
+        volumes = np.array([mode.log_mass - mode.log_density for mode in modes])
+        return float(np.logaddexp.reduce(volumes - log_cells))
+
+    @cached_property
+    def log_volume(self) -> float:
+        return float(np.log(np.diag(self.shear)).sum())
+
+    def placed(self, z: Array) -> Array:
+        points = np.empty(z.shape)
+        points[:, self.order] = self.origin + z @ self.shear.T
+        return points
+
+    def to_points(self, t: Array) -> tuple[Array, Array]:
+        """The points at `t`, and the log of the volume that a unit cube of t has there."""
+        z = np.column_stack(
+            [axis.backward(each) for axis, each in zip(self.axes, t.T, strict=True)]
+        )
+        return self.placed(z), self._log_cells(z)
+
+    def from_points(self, points: Array) -> tuple[Array, Array]:
+        z = (points[:, self.order] - self.origin) @ _inverse(self.shear).T
+        t = np.column_stack([axis.forward(each) for axis, each in zip(self.axes, z.T, strict=True)])
+        return t, self._log_cells(z)
+
+    def _log_cells(self, z: Array) -> Array:
+        slopes = (axis.slope(each) for axis, each in zip(self.axes, z.T, strict=True))
+        return self.log_volume - sum(np.log(each) for each in slopes)
+
+
+def _inverse(shear: Array) -> Array:
+    return linalg.solve_triangular(shear, np.eye(len(shear)), lower=True, check_finite=False)

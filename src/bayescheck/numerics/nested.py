@@ -1,0 +1,267 @@
+"""Adaptive Gauss-Legendre panels, one coordinate inside another, for kinks, walls and funnels.
+
+All the lines of one level are integrated together. Each is cut at the kinks that its switches
+show, and its panels are halved until their highest Legendre coefficients are small.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from bayescheck.core.arrays import Array
+from bayescheck.numerics.breakpoints import crossings
+from bayescheck.numerics.charts import BEND
+from bayescheck.numerics.integrand import Budget, Integrand, Profile, Rule, Unconfirmed
+from bayescheck.numerics.logspace import log_sum, log_sums
+from bayescheck.numerics.modes import Mode
+
+NODES = {1: 16, 2: 14, 3: 11, 4: 8}
+_HALF_EDGES = np.array([2.5, 5.5, 10.0, 17.0, 28.0, 45.0, 75.0, 120.0])
+EDGES = np.concatenate([-_HALF_EDGES[::-1], [0.0], _HALF_EDGES])
+AROUND_A_MODE = np.array([-200.0, -30.0, -8.0, -3.0, 0.0, 3.0, 8.0, 30.0, 200.0])
+MOST_ROUNDS = 120
+LINES_AT_ONCE = 4096
+NODE_SECONDS = 1e-7
+# An error allowed on a line is shared out over about this much of t.
+LOG_LENGTH = math.log(30.0)
+
+
+@dataclass(frozen=True)
+class Panels(Rule):
+    profile: Profile
+
+
+@dataclass(frozen=True)
+class _Leaves:
+    """The nodes under some lines: the line of each, its remaining t, and its log weight."""
+
+    line: Array
+    t: Array
+    log_weights: Array
+
+    def where(self, kept: Array) -> "_Leaves":
+        return _Leaves(self.line[kept], self.t[kept], self.log_weights[kept])
+
+    @classmethod
+    def joined(cls, parts: list["_Leaves"]) -> "_Leaves":
+        return cls(*(np.concatenate(each) for each in zip(*map(_arrays, parts), strict=True)))
+
+
+def _arrays(leaves: _Leaves) -> tuple[Array, ...]:
+    return leaves.line, leaves.t, leaves.log_weights
+
+
+@dataclass
+class Nested:
+    """x[order] = origin + shear @ z and z = BEND sinh(t / BEND), around the first mode.
+
+    `stretch` moves the panels' edges, so that a second run is an independent check.
+    """
+
+    integrand: Integrand
+    modes: list[Mode]
+    order: Array
+    tolerance: float
+    stretch: float
+    budget: Budget
+    _outermost: list[tuple[Array, Array, Array]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.size = self.integrand.size
+        self.factors = [mode.factor(self.order) for mode in self.modes]
+        self.origin, self.shear = self.modes[0].point[self.order], self.factors[0]
+        self.abscissae, self.weights = legendre.leggauss(NODES[self.size])
+        self.to_series = np.linalg.inv(legendre.legvander(self.abscissae, NODES[self.size] - 1))
+
+    def run(self, log_guess: float) -> Panels:
+        """`log_guess` is about the log of the integral, and says what is negligible."""
+        log_volume = float(np.log(np.diag(self.shear)).sum())
+        floor = np.array([log_guess - log_volume + math.log(self.tolerance / self.size)])
+        with np.errstate(all="ignore"):
+            total, leaves = self._lines(np.zeros((1, 0)), floor)
+        if not np.isfinite(total[0]):
+            raise Unconfirmed("the mass is too thin for the quadrature to find")
+        if (np.abs(leaves.t[leaves.log_weights > floor[0] - 6]) > _HALF_EDGES[-1] * 0.9).any():
+            raise Unconfirmed("the tails are too heavy")
+        points = self._points(leaves.t)
+        return Panels(
+            points, leaves.log_weights + log_volume, total[0] + log_volume, self._profile()
+        )
+
+    def _ordered(self, t: Array) -> Array:
+        known = t.shape[1]
+        return self.origin + BEND * np.sinh(t / BEND) @ self.shear[:, :known].T
+
+    def _points(self, t: Array) -> Array:
+        return self._ordered(t)[:, np.argsort(self.order)]
+
+    def _values(self, t: Array, floors: Array) -> tuple[Array, _Leaves]:
+        """The log integrand at `t`, with the later coordinates integrated out."""
+        log_slopes = np.log(np.cosh(t[:, -1] / BEND))
+        if t.shape[1] == self.size:
+            self.budget.spend(3e-4 + len(t) * (self.integrand.cost + NODE_SECONDS))
+            values = self.integrand.log_density(self._points(t)) + log_slopes
+            return values, _Leaves(np.arange(len(t)), t[:, :0], values)
+        totals, parts = [], []
+        for start in range(0, len(t), LINES_AT_ONCE):
+            rows = slice(start, start + LINES_AT_ONCE)
+            total, leaves = self._lines(t[rows], floors[rows] - LOG_LENGTH - log_slopes[rows])
+            totals.append(total + log_slopes[rows])
+            line = leaves.line + start
+            parts.append(_Leaves(line, leaves.t, leaves.log_weights + log_slopes[line]))
+        return np.concatenate(totals), _Leaves.joined(parts)
+
+    def _edges(self, prefixes: Array) -> tuple[Array, Array]:
+        """The line and the t of every edge, sorted by both."""
+        count, level = prefixes.shape
+        fixed = EDGES * self.stretch + (self.stretch - 1)
+        lines, edges = [np.arange(count).repeat(len(fixed))], [np.tile(fixed, count)]
+        bases = self._ordered(prefixes)
+        for mode, factor in zip(self.modes[1:], self.factors[1:], strict=True):
+            offsets = bases[:, :level] - mode.point[self.order[:level]]
+            z = offsets @ np.linalg.inv(factor[:level, :level]).T
+            near = np.flatnonzero(np.linalg.norm(z, axis=1) < 10)
+            centres = mode.point[self.order[level]] + z[near] @ factor[level, :level]
+            width = factor[level, level] * self.stretch
+            steps = AROUND_A_MODE[
+                np.abs(AROUND_A_MODE) * width < 8 * max(width, self.shear[level, level])
+            ]
+            gaps = (centres - bases[near, level])[:, None] + width * steps
+            lines.append(near.repeat(len(steps)))
+            edges.append(BEND * np.arcsinh(gaps.ravel() / self.shear[level, level] / BEND))
+        line, edge = _in_order(np.concatenate(lines), np.concatenate(edges))
+        switches = self.integrand.switches
+        if switches is None:
+            return line, edge
+        uses = switches.uses[:, self.order]
+        rows = np.flatnonzero(uses[:, level] & ~uses[:, level + 1 :].any(axis=1))
+
+        def values(line: Array, t: Array) -> Array:
+            self.budget.spend(2e-4 + len(t) * (4e-9 * len(uses) + NODE_SECONDS))
+            return switches.values(self._points(np.column_stack([prefixes[line], t])))[rows]
+
+        return _in_order(*crossings(values, line, edge, len(rows))) if len(rows) else (line, edge)
+
+    def _lines(self, prefixes: Array, floors: Array) -> tuple[Array, _Leaves]:
+        """The log integral along the line of each prefix, to `tolerance` or to its floor."""
+        count = len(prefixes)
+        edge_line, edge = self._edges(prefixes)
+        inside = edge_line[1:] == edge_line[:-1]
+        home, starts, ends = edge_line[1:][inside], edge[:-1][inside], edge[1:][inside]
+        awake = self._worth_waking(prefixes, floors, home, starts, ends)
+        # Each panel of `todo` is (first-cut panel that it lies in, start, end).
+        todo = np.flatnonzero(awake), starts[awake], ends[awake]
+        done = np.full(count, -np.inf)
+        parts = [
+            _Leaves(np.zeros(0, int), np.zeros((0, self.size - prefixes.shape[1])), np.zeros(0))
+        ]
+        for _ in range(MOST_ROUNDS):
+            parent, start, end = todo
+            if not len(parent):
+                return done, _Leaves.joined(parts)
+            line, half = home[parent], (end - start) / 2
+            t = (start + half)[:, None] + half[:, None] * self.abscissae
+            owners = line.repeat(t.shape[1])
+            values, leaves = self._values(
+                np.column_stack([prefixes[owners], t.ravel()]), floors[owners]
+            )
+            values = values.reshape(t.shape)
+            log_rule = np.log(half[:, None] * self.weights)
+            masses = log_sum(values + log_rule, axis=1)
+            totals = np.logaddexp(done, log_sums(masses, line, count))[line]
+            allowed = np.maximum(
+                totals + math.log(self.tolerance / self.size / 4),
+                np.minimum(floors[line] - math.log(4), totals - 3),
+            )
+            good = self._errors(values, masses) <= allowed
+            good |= _highest_hidden(values) + np.log(2 * half) < floors[line] - 25
+            good |= half < 1e-14 * (1 + np.abs(start))
+            done = np.logaddexp(done, log_sums(masses[good], line[good], count))
+            node, panel = leaves.line, leaves.line // t.shape[1]
+            log_weights = leaves.log_weights + log_rule.ravel()[node]
+            kept = good[panel] & (log_weights > floors[line[panel]] - 14)
+            ts = np.column_stack([t.ravel()[node[kept]], leaves.t[kept]])
+            parts.append(_Leaves(line[panel[kept]], ts, log_weights[kept]))
+            if not prefixes.shape[1]:
+                self._outermost.append((start[good], end[good], values[good]))
+            # Mass at the edge of a first-cut panel wakes the neighbour there.
+            woken = []
+            for side, node_at, at_edge in (
+                (-1, 0, start == starts[parent]),
+                (1, -1, end == ends[parent]),
+            ):
+                rising = (values[:, node_at] >= values.max(axis=1)) & (masses >= totals - 1)
+                reaches = (values[:, node_at] + 3 > allowed) | (rising & (masses > -np.inf))
+                beside = (parent[at_edge & reaches] + side).clip(0, len(home) - 1)
+                woken.append(beside[(home[beside] == line[at_edge & reaches]) & ~awake[beside]])
+            new = np.unique(np.concatenate(woken))
+            awake[new] = True
+            middle = (start + half)[~good]
+            todo = (
+                np.concatenate([parent[~good], parent[~good], new]),
+                np.concatenate([start[~good], middle, starts[new]]),
+                np.concatenate([middle, end[~good], ends[new]]),
+            )
+        raise Unconfirmed("the quadrature did not settle on one of its lines")
+
+    def _worth_waking(
+        self, prefixes: Array, floors: Array, home: Array, starts: Array, ends: Array
+    ) -> Array:
+        """The panels whose midpoint shows mass, or is a peak among the midpoints."""
+        if self.size == 1:
+            return np.ones(len(home), bool)
+        middles = np.column_stack([prefixes[home], (starts + ends) / 2])
+        values = self._values(middles, floors[home] + 10)[0]
+        same = home[1:] == home[:-1]
+        before = np.append(-np.inf, np.where(same, values[:-1], -np.inf))
+        after = np.append(np.where(same, values[1:], -np.inf), -np.inf)
+        peaks = (values > before) & (values >= after)
+        return peaks | (values + np.log(ends - starts) > floors[home] - 3)
+
+    def _errors(self, values: Array, masses: Array) -> Array:
+        scaled = np.nan_to_num(np.exp(values - values.max(axis=1, keepdims=True)))
+        series = scaled @ self.to_series[[0, -2, -1]].T
+        tail = np.nan_to_num(np.abs(series[:, 1:]).sum(axis=1) / series[:, 0])
+        # The rule is exact to twice the degree of the series; QUADPACK too takes the power 1.5.
+        return masses + np.log(np.minimum(tail, (5 * tail) ** 1.5))
+
+    def _profile(self) -> Profile:
+        starts, ends, values = (np.concatenate(each) for each in zip(*self._outermost, strict=True))
+        order = np.argsort(starts)
+        order = order[np.isfinite(values[order]).any(axis=1)]
+        starts, ends, values = starts[order], ends[order], values[order]
+        peaks = values.max(axis=1)
+        series = np.exp(values - peaks[:, None]) @ self.to_series.T
+
+        def log_density(t: Array) -> Array:
+            panel = (np.searchsorted(starts, t, side="right") - 1).clip(0)
+            within = (2 * t - starts[panel] - ends[panel]) / (ends - starts)[panel]
+            scaled = legendre.legval(within, series[panel].T, tensor=False)
+            with np.errstate(divide="ignore"):
+                return peaks[panel] + np.log(np.where(within <= 1, scaled.clip(0), 0.0))
+
+        origin, scale = self.origin[0], self.shear[0, 0]
+        return Profile(
+            np.union1d(starts, ends),
+            log_density,
+            lambda t: origin + scale * BEND * np.sinh(t / BEND),
+            self.tolerance ** (2 / 3),
+        )
+
+
+def _in_order(line: Array, edge: Array) -> tuple[Array, Array]:
+    order = np.lexsort((edge, line))
+    line, edge = line[order], edge[order]
+    new = np.append(True, (line[1:] != line[:-1]) | (np.diff(edge) > 1e-13 * np.abs(edge[1:])))
+    return line[new], edge[new]
+
+
+def _highest_hidden(values: Array) -> Array:
+    """How high a peak between a panel's nodes could be, were the log integrand a parabola."""
+    top = values.argmax(axis=1)
+    rows, last = np.arange(len(values)), values.shape[1] - 1
+    peak = values[rows, top]
+    beside = np.minimum(values[rows, (top - 1).clip(0)], values[rows, (top + 1).clip(max=last)])
+    return np.where(np.isfinite(beside), peak + 0.7 * (peak - beside), peak)

@@ -1,0 +1,130 @@
+"""Where an integrand's mass is: its modes, their real widths, and other points that it must cover."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayescheck.core.arrays import Array
+from bayescheck.numerics.breakpoints import crossings
+from bayescheck.numerics.integrand import Budget, Integrand, Unbounded, Unconfirmed
+from bayescheck.numerics.modes import WIDEST, Mode, climbed, distinct, find_modes
+
+PROBES = 2.0 ** np.arange(-12, 24)
+SCAN = np.sinh(np.linspace(-30, 30, 121))
+STARTS_FOR_A_COMPONENT = 64
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`witnesses` are points at which the log density was seen to be `heights`."""
+
+    modes: list[Mode]
+    witnesses: Array
+    heights: Array
+
+
+def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
+    log_density, cost = integrand.log_density, integrand.cost
+    budget.spend(integrand.searched * cost)
+    starts = integrand.starts(integrand.searched)
+    heights = log_density(starts)
+    modes = find_modes(log_density, starts, cost=cost, values=heights)
+    centres = [mode.point for mode in modes[:3]] or [np.median(starts, axis=0)]
+    extra = _between_breakpoints(integrand, centres, starts)
+    if not modes and integrand.switches is not None:
+        extra = np.concatenate([extra, _within_walls(integrand, starts)])
+    if len(extra):
+        modes += find_modes(log_density, extra, cost=cost)
+    hints = [
+        mode
+        for component in integrand.components
+        for mode in find_modes(component, starts[:STARTS_FOR_A_COMPONENT], cost=100 * cost)[:3]
+    ]
+    if hints:
+        points, roots = zip(*((mode.point, mode.root) for mode in hints), strict=True)
+        modes += climbed(log_density, np.array(points), np.array(roots))
+    if not modes:
+        raise Unconfirmed(
+            "the density is zero wherever it was tried, so the data may be impossible"
+        )
+    modes = distinct(modes)
+    cut = modes[0].log_mass + math.log(tolerance) - 9
+    modes = [_measured(integrand, mode) for mode in modes if mode.log_mass > cut]
+    modes.sort(key=lambda mode: -mode.log_mass)
+    # A component can shape the density without making a peak in it, as a wide one under a narrow.
+    modes += [hint for hint in distinct(hints) if hint.log_mass > cut and _is_new(hint, modes)]
+    return Survey(modes, starts, heights)
+
+
+def _is_new(hint: Mode, modes: list[Mode]) -> bool:
+    for mode in modes:
+        widths = np.linalg.svd(np.linalg.solve(mode.root, hint.root), compute_uv=False)
+        if mode.distances(hint.point[None])[0] < 5 and widths.min() > 0.4 and widths.max() < 30:
+            return False
+    return True
+
+
+def _between_breakpoints(integrand: Integrand, centres: list[Array], starts: Array) -> Array:
+    """A point in each piece of the lines through `centres`: a narrow piece may hold much mass."""
+    size, switches = integrand.size, integrand.switches
+    if switches is None:
+        return np.zeros((0, size))
+    spreads = np.subtract(*np.quantile(starts[:512], [0.75, 0.25], axis=0)) + 1e-300
+    bases = np.repeat(centres, size, axis=0)
+    moves = np.tile(np.diag(spreads), (len(centres), 1))
+
+    def place(line: Array, t: Array) -> Array:
+        return bases[line] + np.sinh(t)[:, None] * moves[line]
+
+    scan = np.arcsinh(SCAN)
+    line, t = np.arange(len(bases)).repeat(len(scan)), np.tile(scan, len(bases))
+    if len(switches.uses) > 4096:
+        return np.zeros((0, size))
+    with np.errstate(all="ignore"):
+        line, t = crossings(lambda *at: switches.values(place(*at)), line, t, len(switches.uses))
+    at_root = ~np.isin(t, scan)
+    pieces = (line[1:] == line[:-1]) & (at_root[1:] | at_root[:-1])
+    points = place(line[1:][pieces], (t[1:] + t[:-1])[pieces] / 2)
+    return points[np.isfinite(integrand.log_density(points))] if len(points) else points
+
+
+def _within_walls(integrand: Integrand, starts: Array) -> Array:
+    """Where no start is allowed: the points that come nearest to satisfying every wall."""
+    found = find_modes(
+        lambda points: 1e6 * np.minimum(integrand.margin(points), 1.0), starts[:4096]
+    )
+    return np.array([mode.point for mode in found]).reshape(-1, integrand.size)
+
+
+def _measured(integrand: Integrand, mode: Mode) -> Mode:
+    """The mode, with each axis scaled to where the density really falls by a half or ends.
+
+    Curvature says little at a wall, on a plateau or at a cusp.
+    """
+    size, factor = integrand.size, mode.factor()
+    moves = np.stack([factor.T, -factor.T])[:, :, None, :] * PROBES[:, None]
+    with np.errstate(all="ignore"):
+        points = mode.point + moves
+        drops = mode.log_density - integrand.log_density(points.reshape(-1, size))
+    drops = drops.reshape(2, size, len(PROBES))
+    fallen = drops > 0.45
+    first = fallen.argmax(axis=-1)
+    ends = np.isinf(np.take_along_axis(drops, first[..., None], -1)[..., 0])
+    endless = ~fallen.any(axis=-1) & (drops.min(axis=-1) > -30)
+    unexplained = ends.copy()
+    if ends.any():
+        beyond = np.take_along_axis(points, first[..., None, None], -2)[ends][:, 0]
+        unexplained[ends] = ~integrand.may_end(beyond)
+    for side, axis in np.argwhere(
+        endless | unexplained | (np.abs(factor).max(axis=0) > WIDEST / 1e3)
+    ):
+        raise Unbounded(mode.point, (1 - 2 * side) * factor[:, axis], certain=True)
+    reach = PROBES[first]
+    walled = ends.any(axis=0)
+    scales = np.where(walled, reach.max(axis=0), reach.min(axis=0))
+    return Mode(
+        mode.point,
+        mode.log_density,
+        factor * np.where(walled | (scales < 0.4) | (scales > 2.5), scales, 1),
+    )

@@ -1,0 +1,61 @@
+"""A part of a model whose posterior has a name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayescheck.core.arrays import Array
+
+type Draw = Callable[[int, np.random.Generator], dict[str, Array]]
+"""Gives a number of joint draws of the constrained variables."""
+
+
+@dataclass(frozen=True)
+class Family:
+    """A variable's posterior: its name and parameters as PyMC has them, and each element's in SciPy."""
+
+    name: str
+    parameters: list[Any]
+    scipy: Any
+    keywords: dict[str, Any]
+
+    def marginal(self, element: int) -> Any:
+        values = np.broadcast_arrays(*self.keywords.values())
+        keywords = {
+            key: each.flat[element] for key, each in zip(self.keywords, values, strict=True)
+        }
+        shapes = [keywords.pop(key) for key in list(keywords) if key not in ("loc", "scale")]
+        frozen = self.scipy(*shapes, **keywords)
+        frozen.discrete, frozen.cdf_error = False, 0.0
+        return frozen
+
+    def moments(self) -> Array:
+        """(2, elements): the means and the sds, NaN where one does not exist."""
+        mean, variance = self.scipy.stats(**self.keywords)
+        moments = np.array([np.ravel(mean), np.sqrt(np.ravel(variance))])
+        return np.where(np.isfinite(moments), moments, np.nan)
+
+    def quantiles(self, levels: Array) -> Array:
+        """(elements, levels)."""
+        keywords = {key: np.reshape(each, (-1, 1)) for key, each in self.keywords.items()}
+        return self.scipy.ppf(levels, **keywords)
+
+    def __str__(self) -> str:
+        count = max(np.size(each) for each in self.parameters)
+        if count > (8 if self.name == "Dirichlet" else 1):
+            return f"{self.name} in {count:,} elements"
+        numbers = (f"{number:.10g}" for each in self.parameters for number in np.ravel(each))
+        return f"{self.name}({', '.join(numbers)})"
+
+
+@dataclass(frozen=True)
+class ClosedForm:
+    """`log_z` is the integral of the `factors`, which no other variable enters."""
+
+    factors: tuple[str, ...]
+    log_z: float
+    error: float
+    families: dict[str, Family]
+    draw: Draw

@@ -1,0 +1,147 @@
+"""Discrete parameters, summed out group by group."""
+
+import math
+
+import numpy as np
+
+from bayescheck.core.arrays import Array
+from bayescheck.numerics.logspace import log_sum
+from bayescheck.reference.pool import ELEMENTS_AT_ONCE, Layer, Pool, Redraw
+
+FIRST_WINDOW = 24
+MOST_STATES = 2**22
+# A support of up to this many values is always summed whole.
+SMALL_SUPPORT = 2048
+
+
+class Enumeration(Layer):
+    """`lows` and `highs`, shaped as `members`, bound the support.
+
+    A wide or endless support is cut to a window, which grows until the rest is negligible.
+    """
+
+    is_discrete = True
+
+    def __init__(self, pool: Pool, members: Array, lows: Array, highs: Array) -> None:
+        super().__init__(pool, members)
+        self._lows, self._highs = lows, highs
+        self._window = FIRST_WINDOW
+
+    def _range(self, window: int) -> tuple[Array, Array]:
+        """The first value and the number of values, for each member."""
+        small = self._highs - self._lows < SMALL_SUPPORT
+        first = np.where(np.isfinite(self._lows), self._lows, np.minimum(self._highs, 0) - window)
+        last = np.where(small, self._highs, np.minimum(self._highs, np.maximum(first, 0) + window))
+        return first, (last - first + 1).clip(1)
+
+    def _count(self, window: int) -> float:
+        return float(np.exp(np.log(self._range(window)[1]).sum(axis=1).max().clip(max=600)).round())
+
+    @property
+    def states(self) -> float:
+        return self._count(self._window)
+
+    @property
+    def windowed(self) -> bool:
+        first, counts = self._range(self._window)
+        return bool(((first > self._lows) | (first + counts - 1 < self._highs)).any())
+
+    @property
+    def cost(self) -> float:
+        return self.states * (
+            self.pool.cost + 1e-8 * len(self.members) + 2e-9 * self.pool.dependence.size
+        )
+
+    @property
+    def footprint(self) -> int:
+        return int(self.states) * self.pool.dependence.size
+
+    @property
+    def description(self) -> str:
+        if len(self.members) == 1:
+            return f"{self.states:,.0f} discrete states by enumeration"
+        return f"{self.members.size:,} discrete parameters summed one by one"
+
+    def _values(self, states: Array, window: int) -> tuple[Array, Array]:
+        """Members' values (..., groups, width) in `states` (..., groups), and which states exist."""
+        first, counts = self._range(window)
+        strides = np.cumprod(counts, axis=1) / counts
+        return first + states[..., None] // strides % counts, states < counts.prod(axis=1)
+
+    def in_states(self, points: Array, states: Array, window: int = 0) -> tuple[Array, Array]:
+        """The points (states, count, size) and log densities (states, groups, count)."""
+        values, exists = self._values(states[:, None], window or self._window)
+        placed = np.repeat(points[None], len(states), axis=0)
+        placed[:, :, self.members] = values[:, None]
+        logs = self.by_group(placed.reshape(-1, points.shape[1]))
+        logs = logs.reshape(len(self.members), len(states), len(points)).swapaxes(0, 1)
+        return placed, np.where(exists[..., None], logs, -np.inf)
+
+    def _logs(self, points: Array, window: int) -> Array:
+        states = np.arange(self._count(window))
+        blocks = np.array_split(
+            states, math.ceil(len(states) * points.size / ELEMENTS_AT_ONCE / 2) or 1
+        )
+        return np.concatenate(
+            [self.in_states(points, each, window)[1] for each in blocks if len(each)]
+        )
+
+    def log_integrals(self, points: Array) -> Array:
+        return log_sum(self._logs(points, self._window), axis=0)
+
+    def expanded(self, points: Array) -> tuple[Array, Array]:
+        """Every state of every point, with each group's conditional probabilities."""
+        placed, logs = self.in_states(points, np.arange(self.states))
+        return placed, np.nan_to_num(np.exp(logs - log_sum(logs, axis=0)))
+
+    def filled(self, points: Array, rng: np.random.Generator) -> Array:
+        logs = self._logs(points, self._window)
+        below = np.exp(logs - log_sum(logs, axis=0)).cumsum(axis=0)
+        states = (below < rng.random(logs.shape[1:]) * below[-1]).sum(axis=0)
+        points = points.copy()
+        points[:, self.members] = self._values(states.T, self._window)[0]
+        return points
+
+    def errors(self, points: Array, redraw: Redraw) -> Array:
+        if not self.windowed:
+            return np.zeros(len(points))
+        wider = 4 * self._window if self.members.shape[1] == 1 else 2 * self._window
+        if self._count(wider) > 4 * MOST_STATES:
+            return np.full(len(points), np.inf)
+        inside = self(points)
+        more = self.chunked(lambda part: [log_sum(self._logs(part, wider), axis=0)], points)[0]
+        with np.errstate(invalid="ignore"):
+            gained = np.nan_to_num(more - inside, nan=np.inf, posinf=np.inf).sum(axis=0)
+        return 2 * gained + self._far_share(points, wider, more)
+
+    def _far_share(self, points: Array, window: int, log_integrals: Array) -> Array:
+        """The mass beyond `window`, from values spaced in geometric progression."""
+        distances = np.round(window * 1.25 ** np.arange(1, 80))
+        first = np.maximum(self._range(window)[0], 0)
+        share = np.zeros(len(points))
+        for sign, place in np.ndindex(2, self.members.shape[1]):
+            best = (
+                self.filled(points, np.random.default_rng(0))
+                if place or self.members.shape[1] > 1
+                else points
+            )
+            values = first[:, place] + (1 - 2 * sign) * distances[:, None]
+            allowed = (values >= self._lows[:, place]) & (values <= self._highs[:, place])
+            if allowed.any():
+                placed = np.repeat(best[None], len(distances), axis=0)
+                placed[:, :, self.members[:, place]] = values[:, None]
+                logs = self.by_group(placed.reshape(-1, points.shape[1]))
+                logs = (
+                    logs.reshape(len(self.members), len(distances), -1)
+                    + np.log(distances / 4)[:, None]
+                )
+                with np.errstate(invalid="ignore", over="ignore"):
+                    beyond = log_sum(np.where(allowed.T[..., None], logs, -np.inf), axis=1)
+                    share += np.nan_to_num(np.exp(beyond - log_integrals)).sum(axis=0)
+        return share
+
+    def refine(self) -> bool:
+        if not self.windowed or self._count(2 * self._window) > MOST_STATES:
+            return False
+        self._window *= 2
+        return True

@@ -1,0 +1,185 @@
+"""Linear Normal models in closed form: variances known, or all multiples of one conjugate one.
+
+This covers a Normal mean, a Normal variance or precision, and regression with either prior.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import stats
+
+from bayescheck.core.arrays import Array
+from bayescheck.density.algebra import nodes
+from bayescheck.density.algebra.pointwise import apply
+from bayescheck.density.algebra.program import Program
+from bayescheck.density.density import Density, Variable
+from bayescheck.density.families import Mass
+from bayescheck.density.parameters import family, parameters
+from bayescheck.reference.closed import ClosedForm, Family
+from bayescheck.reference.conjugate import use_of
+from bayescheck.reference.gaussian import Affine, Gaussian, quadratic_variables
+from bayescheck.reference.outer import Outer
+from bayescheck.reference.plans import whole
+
+LARGEST_NAMED_BLOCK = 2000
+
+
+@dataclass(frozen=True)
+class _Dispersion:
+    """The one unknown variance or precision; the precision is Gamma(`shape`, `rate`) a priori."""
+
+    variable: Variable
+    is_variance: bool
+    shape: float
+    rate: float
+
+
+def _dispersion(density: Density) -> _Dispersion | None:
+    for variable in density.variables:
+        kind = family(density, variable.name)
+        if kind in ("Gamma", "InvGamma") and variable.node.size == 1 and variable.node.op == "exp":
+            shape, scale = parameters(density, variable.name)
+            if shape.fixed and scale.fixed and min(shape.low, scale.low) > 0:
+                rate = scale.low if kind == "InvGamma" else 1 / scale.low
+                return _Dispersion(variable, kind == "InvGamma", shape.low, rate)
+    return None
+
+
+def _residuals(density: Density, name: str, dispersion: _Dispersion | None) -> nodes.Node | None:
+    """A Normal factor's standardised residuals, if its sd is a known multiple of the common one."""
+    mean, sd = parameters(density, name)
+    observed = name in density.graphs.observed
+    value = density.lower(density.graphs.observed[name]) if observed else density[name].node
+    if dispersion is None:
+        proportional = sd.fixed
+    else:
+        use = use_of(sd, dispersion.variable.node)
+        proportional = use is not None and use.power == (0.5 if dispersion.is_variance else -0.5)
+        own = dispersion.variable.columns
+        proportional &= not any(
+            n.op == "columns" and n.detail == own for n in nodes.ordered([mean])
+        )
+    return apply("div", apply("sub", value, mean), sd) if proportional and sd.low > 0 else None
+
+
+def normal_model(density: Density) -> ClosedForm | None:
+    dispersion = _dispersion(density)
+    block = [
+        each for each in density.variables if not dispersion or each is not dispersion.variable
+    ]
+    graphs, residuals = density.graphs, []
+    if not density.variables or density.size > LARGEST_NAMED_BLOCK:
+        return None
+    for name in density.factors:
+        free = graphs.free.get(name)
+        if dispersion and name == dispersion.variable.name and free and free.mass is Mass.ONE:
+            continue
+        kind = family(density, name) if free is None or free.transform is None else ""
+        if kind not in ("Normal", "Flat"):
+            return None
+        residuals += [_residuals(density, name, dispersion)] if kind == "Normal" else []
+    if (
+        None in residuals
+        or quadratic_variables(density.terms(density.factors).terms, block) != block
+    ):
+        return None
+    model = _NormalModel(density, block, dispersion, nodes.concat(filter(None, residuals)))
+    with np.errstate(all="ignore"):
+        return model.closed_form()
+
+
+class _NormalModel:
+    def __init__(
+        self,
+        density: Density,
+        block: list[Variable],
+        dispersion: _Dispersion | None,
+        residuals: nodes.Node,
+    ) -> None:
+        self.density, self.block, self.dispersion = density, block, dispersion
+        plan, self.layers = whole(density, density.factors), []
+        if block:
+            own, rest = plan.rest.split(np.concatenate([each.indices for each in block]))
+            self.layers = [Gaussian(own, block)]
+            plan = plan.eliminated(self.layers[0], rest)
+        self.outer, self.residuals = Outer(density, plan), residuals
+
+    @cached_property
+    def _at_unit(self) -> Array:
+        """The block's mean, which is the same at any variance, and the variance set to one."""
+        zero = np.zeros((1, self.density.size))
+        return self.layers[0].centred(zero)[0] if self.layers else zero
+
+    def closed_form(self) -> ClosedForm | None:
+        dispersion, families = self.dispersion, {}
+        point, log_posterior = np.zeros((1, 0)), 0.0
+        if dispersion:
+            squares = float((Program([self.residuals])(self._at_unit)[0] ** 2).sum())
+            self.shape = dispersion.shape + (self.residuals.size - self.density.size + 1) / 2
+            self.rate = dispersion.rate + squares / 2
+            if not (self.shape > 0 and math.isfinite(self.rate)):
+                return None
+            log_precision = math.log(self.shape / self.rate)
+            point = np.array([[-log_precision if dispersion.is_variance else log_precision]])
+            log_posterior = stats.loggamma.logpdf(math.log(self.shape), self.shape)
+            families[dispersion.variable.name] = self._dispersion_family(dispersion)
+        log_z = float(self.outer.log_density(point)[0] - log_posterior)
+        if not math.isfinite(log_z):
+            return None
+        error = self.outer.rounding(point[0])
+        for layer in self.layers:
+            error += float(layer.errors(self.outer.widened(point), lambda at, _: at)[0])
+            families |= self._block_families(layer)
+        ordered = {each.name: families[each.name] for each in self.density.variables}
+        return (
+            ClosedForm(self.density.factors, log_z, error, ordered, self._draw)
+            if error < 1e-3
+            else None
+        )
+
+    def _dispersion_family(self, dispersion: _Dispersion) -> Family:
+        shape, rate = np.full(dispersion.variable.shape, self.shape), self.rate
+        if dispersion.is_variance:
+            return Family(
+                "InverseGamma", [shape, rate], stats.invgamma, {"a": shape, "scale": rate}
+            )
+        return Family("Gamma", [shape, rate], stats.gamma, {"a": shape, "scale": 1 / rate})
+
+    def _block_families(self, layer: Gaussian) -> dict[str, Family]:
+        means, sds = Affine(layer, nodes.concat(each.node for each in self.block))(self._at_unit)
+        ends, families = np.cumsum([each.node.size for each in self.block])[:-1], {}
+        for variable, *parts in zip(
+            self.block, np.split(means, ends), np.split(sds, ends), strict=True
+        ):
+            mean, sd = (part.reshape(variable.shape) for part in parts)
+            if self.dispersion is None:
+                families[variable.name] = Family(
+                    "Normal", [mean, sd], stats.norm, {"loc": mean, "scale": sd}
+                )
+            else:
+                keywords = {
+                    "df": 2 * self.shape,
+                    "loc": mean,
+                    "scale": sd * math.sqrt(self.rate / self.shape),
+                }
+                families[variable.name] = Family(
+                    "StudentT", list(keywords.values()), stats.t, keywords
+                )
+        return families
+
+    def _draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        points = np.zeros((count, self.density.size))
+        for layer in self.layers:
+            factors = layer.centred(self._at_unit)[1]
+            points[:, layer.columns] = factors.colour(
+                rng.normal(size=(1, len(layer.columns), count))
+            )[0].T
+        if self.dispersion:
+            precision = rng.gamma(self.shape, 1 / self.rate, (count, 1))
+            points /= np.sqrt(precision)
+            points[:, self.dispersion.variable.columns] = np.log(precision) * (
+                1 - 2 * self.dispersion.is_variance
+            )
+        return self.density.constrain(points + self._at_unit)

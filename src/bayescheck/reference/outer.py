@@ -1,0 +1,167 @@
+"""What a plan leaves for the quadrature: a log density of the global parameters."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from bayescheck.core.arrays import Array, LogDensity
+from bayescheck.core.threads import in_chunks
+from bayescheck.density import forward
+from bayescheck.density.algebra import nodes
+from bayescheck.density.algebra.branches import MOST_COMPONENTS, Branches, components
+from bayescheck.density.algebra.nodes import Node
+from bayescheck.density.algebra.program import Program
+from bayescheck.density.algebra.structure import is_concave
+from bayescheck.density.algebra.terms import Terms
+from bayescheck.density.density import Density
+from bayescheck.numerics.integrand import Integrand, Switches
+from bayescheck.reference.enumeration import Enumeration
+from bayescheck.reference.plans import Plan
+from bayescheck.reference.pool import Collector, Layer, Pool, marks
+
+# With this many starts, a basin that holds 1e-4 of the prior is missed once in 700 times.
+MOST_STARTS = 2**16
+FEWEST_STARTS = 256
+SEARCH_SECONDS = {"small": 0.4, "hierarchical": 0.04}
+
+
+class Outer:
+    """Its points hold the columns `plan.outer` alone."""
+
+    def __init__(self, density: Density, plan: Plan) -> None:
+        self.density, self.plan = density, plan
+        self.size = len(plan.outer)
+        self._is_whole = self.size == density.size
+        self._chunk = max(2**22 // max(density.size, 1), 1)
+
+    def widened(self, points: Array) -> Array:
+        if self._is_whole:
+            return points
+        full = np.zeros((len(points), self.density.size))
+        full[:, self.plan.outer] = points
+        return full
+
+    def _of(self, function: LogDensity) -> LogDensity:
+        def on_outer(points: Array) -> Array:
+            return in_chunks(
+                lambda part: [function(self.widened(part))], points, self._chunk, False
+            )[0]
+
+        return on_outer
+
+    def _total(self, pool: Pool) -> LogDensity:
+        collector = Collector(pool)
+        return lambda points: collector(points)[0] + self.plan.offset
+
+    @cached_property
+    def log_density(self) -> LogDensity:
+        return self.density.log_density if self._is_whole else self._of(self._total(self.plan.rest))
+
+    def integrand(self, extra: tuple[Node, ...] = ()) -> Integrand:
+        """`extra` are nodes whose kinks the quadrature should heed besides the density's own."""
+        plan, cost = self.plan, self.plan.rest.cost
+        outputs = [term.node for pool in _pools(plan.rest) for term in pool.terms]
+        own, others = Branches.of(outputs), Branches.of(extra)
+        walls = self.visible(own.walls)
+        switches = walls + self.visible([*own.jumps, *own.kinks, *others.jumps, *others.kinks])
+        unexplained = plan.rest.black_box or bool(own.jumps) or len(walls) < len(own.walls)
+        margin = self._margin(walls)
+        one_mode = not plan.layers and is_concave(Terms(plan.rest.terms))
+        seconds = SEARCH_SECONDS["small" if self.density.size <= 6 else "hierarchical"]
+        per_start = cost + 3e-8 * self.density.size
+        searched = (
+            FEWEST_STARTS
+            if one_mode
+            else int(np.clip(seconds / per_start, FEWEST_STARTS, MOST_STARTS))
+        )
+        return Integrand(
+            self.log_density,
+            self.size,
+            cost,
+            self._starts,
+            searched,
+            self._switches(switches),
+            margin,
+            (lambda points: np.ones(len(points), bool))
+            if unexplained
+            else lambda points: margin(points) < 0,
+            list(self._components()),
+            self.rounding,
+        )
+
+    def _starts(self, count: int) -> Array:
+        names = [
+            v.name for v in self.density.variables if np.isin(v.indices, self.plan.outer).any()
+        ]
+        needed, rng = self.density.graphs.with_ancestors(names), np.random.default_rng(0)
+
+        def drawn(part: Array) -> list[Array]:
+            full = forward.redrawn(self.density, self.widened(part), needed, rng)
+            return [full[:, self.plan.outer].T]
+
+        return in_chunks(drawn, np.zeros((count, self.size)), self._chunk, False)[0].T
+
+    def rounding(self, point: Array) -> float:
+        full = self.widened(point[None])
+        with np.errstate(all="ignore"):
+            for layer in reversed(self.plan.layers):
+                full = layer.filled(full, np.random.default_rng(0))
+        return self.density.terms(self.plan.factors).rounding(full[0])
+
+    def visible(self, switches: list[Node]) -> list[Node]:
+        """The elements that depend on global parameters, and on no others."""
+        if self._is_whole and self.size == 1:
+            return [nodes.flat(each) for each in switches if not each.fixed]
+        outer, kept = marks(self.plan.outer, self.density.size), []
+        for node in switches:
+            uses = self.plan.rest.dependence(node)
+            rows = np.flatnonzero((uses @ outer) & ~(uses @ ~outer))
+            if len(rows):
+                kept.append(nodes.gather(node, rows))
+        return kept
+
+    def _switches(self, switches: list[Node]) -> Switches | None:
+        if not switches:
+            return None
+        joined = nodes.concat(switches)
+        program = Program([joined])
+        if self.size == 1:
+            uses = np.ones((joined.size, 1), bool)
+        else:
+            uses = sparse.csr_array(self.plan.rest.dependence(joined)[:, self.plan.outer]).toarray()
+        return Switches(self._of(lambda points: program(points)[0]), uses)
+
+    def _margin(self, walls: list[Node]) -> LogDensity:
+        nearest = nodes.reduce("min", nodes.concat([*walls, nodes.constant(np.inf)]), [0])
+        program = Program([nearest])
+        return self._of(lambda points: np.nan_to_num(program(points)[0], nan=-1e300))
+
+    def _components(self) -> Iterator[LogDensity]:
+        rest = self.plan.rest
+        for terms in components(rest.terms):
+            yield self._of(self._total(replace(rest, terms=tuple(terms))))
+        for layer, counted in rest.layers:
+            if isinstance(layer, Enumeration) and layer.states <= MOST_COMPONENTS >= len(counted):
+                others = tuple(each for each in rest.layers if each[0] is not layer)
+                total = self._total(replace(rest, layers=others))
+                for state in range(int(layer.states)):
+                    yield self._of(_in_state(total, layer, counted, state))
+
+
+def _in_state(others: LogDensity, layer: Enumeration, counted: Array, state: int) -> LogDensity:
+    def log_density(points: Array) -> Array:
+        return others(points) + layer.in_states(points, np.array([state]))[1][0, counted].sum(
+            axis=0
+        )
+
+    return log_density
+
+
+def _pools(pool: Pool) -> Iterator[Pool]:
+    yield pool
+    layer: Layer
+    for layer, _ in pool.layers:
+        yield from _pools(layer.pool)

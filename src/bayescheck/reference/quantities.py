@@ -1,0 +1,165 @@
+"""Moments and marginal tables of any function of the parameters, by the best route to each element."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from bayescheck.core.arrays import Array
+from bayescheck.core.errors import NoExactAnswer
+from bayescheck.density.algebra import nodes
+from bayescheck.density.algebra.nodes import Node
+from bayescheck.density.algebra.program import Program
+from bayescheck.density.algebra.shrinking import selected
+from bayescheck.density.density import Density
+from bayescheck.numerics.integrand import Budget
+from bayescheck.reference import tables
+from bayescheck.reference.conditional import Conditional, conditionals
+from bayescheck.reference.moments import moments
+from bayescheck.reference.solve import Solution, solved
+from bayescheck.reference.tables import Table
+
+SECONDS = 10.0
+MOST_DRAWS = 2**18
+MOST_DRAWN_NUMBERS = 2**25
+# One draw with more than this share of a sum shows a moment that is infinite, or as good as.
+DOMINANT = 0.02
+
+type Draws = Callable[[int, np.random.Generator], Array]
+
+
+class Quantities:
+    """Routes, in order: the solution's own grids, a quadrature with no Gaussian block, draws.
+
+    `solution` is that of `density` if it has been found already; `draws` gives exact points.
+    """
+
+    def __init__(self, density: Density, solution: Solution | None, draws: Draws | None) -> None:
+        self.density, self._given, self._draws = density, solution, draws
+
+    @cached_property
+    def _first(self) -> Solution | None:
+        return self._given or self._solved(blocks=True)
+
+    @cached_property
+    def without_blocks(self) -> Solution | None:
+        first = self._first
+        plain = first is not None and all(layer.is_discrete for layer in first.layers)
+        if plain or (~self.density.discrete).sum() > 5:
+            return first if plain else None
+        return self._solved(blocks=False)
+
+    def _solved(self, blocks: bool) -> Solution | None:
+        try:
+            return solved(self.density, None if blocks else 1e-5, Budget(SECONDS), blocks)
+        except NoExactAnswer:
+            return None
+
+    @cached_property
+    def points(self) -> Array:
+        """Many exact draws, the same at every call."""
+        assert self._draws is not None
+        count = min(MOST_DRAWS, MOST_DRAWN_NUMBERS // max(self.density.size, 1))
+        if self._first is not None:
+            seconds = 4 * self._first.outer.plan.rest.cost
+            count = min(count, max(int(SECONDS / seconds), 2**14))
+        return self._draws(count, np.random.default_rng(0))
+
+    def _routes(self, node: Node) -> Iterator[tuple[Array, Conditional | None]]:
+        left = np.arange(node.size)
+        for name in ("_first", "without_blocks"):
+            solution = getattr(self, name) if len(left) else None
+            if solution is None:
+                continue
+            part = node if len(left) == node.size else selected(node, node.shape, left)
+            found = [(left[rows], route) for rows, route in conditionals(solution, part)]
+            yield from ((rows, route) for rows, route in found if route)
+            left = np.concatenate([left[:0], *(rows for rows, route in found if route is None)])
+        if len(left):
+            yield left, None
+
+    def moments(self, node: Node) -> Array:
+        """(3, elements): means, sds, and the Monte Carlo error of a mean that came from draws."""
+        node = nodes.flat(node)
+        result = np.zeros((3, node.size))
+        for rows, route in self._routes(node):
+            if route is None:
+                program = Program([selected(node, node.shape, rows)])
+                result[:, rows] = sampled_moments(program(self.points)[0].astype(float))
+            else:
+                result[:2, rows] = moments(route)
+        return result
+
+    def tables(self, node: Node, whole: bool) -> list[Callable[[], Table]]:
+        """A way to each element's table. `whole` says that the values are whole numbers."""
+        node = nodes.flat(node)
+        ways: dict[int, Callable[[], Table]] = {}
+        for rows, route in self._routes(node):
+            batch = _Batch(
+                self,
+                selected(node, node.shape, rows) if route is None else route.node,
+                route,
+                whole,
+            )
+            ways |= {int(row): batch.way_to(place) for place, row in enumerate(rows)}
+        return [ways[row] for row in range(node.size)]
+
+
+class _Batch:
+    """Elements that share a route. Their tables are made together, unless one has a better way."""
+
+    def __init__(
+        self, owner: Quantities, node: Node, route: Conditional | None, whole: bool
+    ) -> None:
+        self._owner, self._node, self._route = owner, node, route
+        used = [each.detail for each in nodes.ordered([node]) if each.op == "columns"]
+        self._whole = whole or all(owner.density.discrete[columns].all() for columns in used)
+
+    @cached_property
+    def _tables(self) -> list[Table]:
+        if self._route is not None:
+            return tables.of_conditional(self._route, self._whole)
+        points, node = self._owner.points, self._node
+        program = Program([node])
+
+        def atoms(at: Array) -> tuple[Array, Array]:
+            return program(at)[0].astype(float), np.ones((node.size, len(at)))
+
+        return tables.of_atoms(
+            atoms,
+            points,
+            np.full(len(points), 1 / len(points)),
+            bounds=(node.low, node.high),
+            lines=0,
+            whole=self._whole,
+            chunk=max(2**18 // node.size, 1),
+            error=1.4 / len(points) ** 0.5,
+        )
+
+    def way_to(self, element: int) -> Callable[[], Table]:
+        def table() -> Table:
+            smooth = self._route is not None and not self._whole
+            return (
+                smooth and self._route and tables.of_profile(self._route, element)
+            ) or self._tables[element]
+
+        return table
+
+
+def sampled_moments(values: Array, weights: Array | None = None) -> Array:
+    """As `Quantities.moments`, from `values` (elements, draws)."""
+    weights = np.full(values.shape[1], 1 / values.shape[1]) if weights is None else weights
+    with np.errstate(all="ignore"):
+        mean = values @ weights
+        deviations = np.abs(values - mean[:, None])
+        sd = np.sqrt(deviations**2 @ weights)
+        result = np.array([mean, sd, sd * np.sqrt(weights @ weights)])
+        for row, power in ((0, 1), (1, 2)):
+            parts = deviations**power * weights
+            rare_steps = deviations.max(axis=1) <= np.quantile(np.abs(values), 1.0, axis=1) * (
+                values % 1 == 0
+            ).all(axis=1)
+            result[
+                row, (parts.max(axis=1) > DOMINANT * power**2 * parts.sum(axis=1)) & ~rare_steps
+            ] = np.nan
+    return result

@@ -1,0 +1,291 @@
+"""Carrying out a plan: the quadrature, and the check of each inner rule at its nodes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayescheck.core.arrays import Array, LogDensity
+from bayescheck.core.errors import DivergentIntegral, NoExactAnswer
+from bayescheck.density import forward
+from bayescheck.density.density import Density
+from bayescheck.numerics.integrand import Budget, Rule, Unbounded, Unconfirmed
+from bayescheck.numerics.logspace import resampled
+from bayescheck.numerics.quadrature import MOST_DIMENSIONS, Integral, integrate
+from bayescheck.numerics.sampler import Sampler
+from bayescheck.numerics.survey import Survey, surveyed
+from bayescheck.reference.enumeration import Enumeration
+from bayescheck.reference.outer import Outer
+from bayescheck.reference.plans import Plan, plans, summed, whole
+from bayescheck.reference.pool import ELEMENTS_AT_ONCE, Layer
+
+MOST_PLANS = 3
+NODES_CHECKED = 24
+INSTEAD = "Call `bc.evidence(model)` for an estimate with an error bar."
+
+
+def default_tolerance(parameters: int) -> float:
+    return 1e-9 if parameters <= 1 else 1e-6 if parameters <= 3 else 1e-4
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A density's integral. `integral` is None where no parameter was left for the quadrature."""
+
+    outer: Outer
+    integral: Integral | None
+    rule: Rule
+    error: float
+
+    @property
+    def density(self) -> Density:
+        return self.outer.density
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """Outermost first, as they are drawn."""
+        return (*self.outer.plan.barren, *self.outer.plan.layers)[::-1]
+
+    @property
+    def description(self) -> str:
+        plan, count = self.outer.plan, self.outer.size
+        parts = [layer.description for layer in plan.layers]
+        if unused := sum(layer.members.size for layer in plan.barren):
+            parts.insert(0, f"{unused:,} unobserved value{'s' * (unused > 1)} integrated out")
+        if count:
+            kind = "global parameter" if plan.layers else "parameter"
+            parts.append(f"{count} {kind}{'s' * (count > 1)} by quadrature")
+        return "; ".join(parts) or "no parameters to integrate"
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(self.integral)
+
+    @cached_property
+    def settled_barren(self) -> dict[Layer, bool]:
+        """Barren layers play no part in the evidence, so their rules are chosen only when needed."""
+        rows, shares = resampled(self.rule.weights, NODES_CHECKED)
+        points, settled = self.outer.widened(self.rule.points[rows]), {}
+        for layer in self.layers:
+            if layer in self.outer.plan.barren:
+                error = _settled(self.density, layer, points, shares, 1e-7, Budget(math.inf))[0]
+                settled[layer] = error < 1e-5
+            points = _filled([layer], points, np.random.default_rng(0))
+        return settled
+
+    def completed(self, points: Array, rng: np.random.Generator) -> Array:
+        """Whole points, with the integrated parameters drawn given the global ones."""
+        for layer, settled in self.settled_barren.items():
+            if isinstance(layer, Enumeration) and not settled:
+                raise NoExactAnswer(
+                    f"The tail of {_names(self.density, layer.members)} is too long to enumerate, "
+                    "so there are no exact draws. Remove it from the model, or sample it forward."
+                )
+        return _filled(self.layers, self.outer.widened(points), rng)
+
+
+def _filled(layers: Sequence[Layer], points: Array, rng: np.random.Generator) -> Array:
+    for layer in layers:
+        parts = np.array_split(
+            points, math.ceil(len(points) * layer.footprint / ELEMENTS_AT_ONCE) or 1
+        )
+        with np.errstate(all="ignore"):
+            points = np.concatenate(
+                [layer.filled(part, rng) for part in parts if len(part)] or parts
+            )
+    return points
+
+
+def _names(density: Density, columns: Array) -> str:
+    names = [each.name for each in density.variables if np.isin(each.indices, columns).any()]
+    return ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
+
+
+def solved(
+    density: Density, tolerance: float | None, budget: Budget, blocks: bool = True
+) -> Solution:
+    """Raises `NoExactAnswer` unless some plan's result is confirmed within `tolerance`."""
+    candidates, fewest = plans(density, blocks)
+    if not candidates:
+        raise NoExactAnswer(_out_of_reach(density, fewest))
+    if candidates[0].layers:
+        # Layers read NaN as zero density; the whole density refuses one that is the model's fault.
+        count = int(min(1024, 2**16 / density.size, 0.02 / density.cost)) + 2
+        density.log_density(density.starts(count, np.random.default_rng(0)))
+    required = tolerance or default_tolerance(int((~density.discrete).sum()))
+    reason = "it would take too long"
+    for plan in candidates[:MOST_PLANS]:
+        if plan.seconds > 1.5 * budget.seconds:
+            continue
+        # Where few parameters are left, more digits than were asked for cost next to nothing.
+        generous = tolerance is None and len(plan.outer) <= 2 and required > 1e-6
+        for aim in (1e-6, required) if generous else (required,):
+            share = Budget(budget.seconds / (1 if aim == required else 3), budget.advance)
+            before = share.seconds
+            try:
+                return _carried_out(Outer(density, plan), aim, share)
+            except Unbounded as error:
+                if error.certain and aim == required:
+                    raise DivergentIntegral(_divergence(density, plan, error)) from None
+                reason = f"the tail {_direction(density, plan, error)} is too heavy to follow"
+            except Unconfirmed as error:
+                reason = str(error)
+            budget.seconds -= before - share.seconds
+    over = _names(
+        density, candidates[0].outer if len(candidates[0].outer) else np.arange(density.size)
+    )
+    raise NoExactAnswer(
+        f"The integral over {over or 'the model'} cannot be confirmed: {reason}. {INSTEAD}"
+    )
+
+
+def _out_of_reach(density: Density, fewest: int) -> str:
+    if density.discrete.any() and summed(density, whole(density, density.factors)) is None:
+        names = _names(density, np.flatnonzero(density.discrete))
+        return f"The discrete parameters {names} have too many joint states to enumerate. {INSTEAD}"
+    return (
+        f"No Gaussian block or independent groups bring {_names(density, np.arange(density.size))} "
+        f"within reach: {fewest:,} parameters remain, and the quadrature takes {MOST_DIMENSIONS}. "
+        f"{INSTEAD}"
+    )
+
+
+def _direction(density: Density, plan: Plan, error: Unbounded) -> str:
+    axis = int(np.abs(error.direction).argmax())
+    variable = next(each for each in density.variables if plan.outer[axis] in each.indices)
+    falls = error.direction[axis] < 0
+    if variable.node.op == "exp":
+        return f"as {variable.name!r} {'goes to 0' if falls else 'grows'}"
+    return f"as {variable.name!r} {'falls' if falls else 'grows'}"
+
+
+def _divergence(density: Density, plan: Plan, error: Unbounded) -> str:
+    return (
+        f"The integral diverges {_direction(density, plan, error)}: the posterior is improper, so "
+        "there is nothing to sample and no evidence. Give it a prior that falls off there, or "
+        "check that the data vary."
+    )
+
+
+def _carried_out(outer: Outer, tolerance: float, budget: Budget) -> Solution:
+    plan, survey = outer.plan, None
+    windows = [each for each in plan.layers if isinstance(each, Enumeration) and each.windowed]
+    while True:
+        survey = survey or _first_survey(outer, windows, tolerance, budget)
+        if plan.layers and survey is not None:
+            modes = survey.modes[:4]
+            near = np.concatenate(
+                [
+                    mode.point + np.vstack([0 * mode.point, mode.root.T, -mode.root.T])
+                    for mode in modes
+                ]
+            )
+            near = near[np.isfinite(outer.log_density(near))]
+            if (
+                _inner_error(outer, near, np.full(len(near), 1 / len(near)), tolerance, budget)[1]
+                and windows
+            ):
+                survey = None
+                continue
+        integral, rule, error = _integrated(outer, tolerance, budget, survey)
+        rows, shares = resampled(rule.weights, NODES_CHECKED)
+        inner, changed = _inner_error(outer, rule.points[rows], shares, tolerance, budget)
+        if not changed:
+            return Solution(outer, integral, rule, error + inner)
+        survey = None if windows else survey
+
+
+def _first_survey(
+    outer: Outer, windows: Sequence[Layer], tolerance: float, budget: Budget
+) -> Survey | None:
+    """The modes; a window that holds no possible value is widened until it does."""
+    while True:
+        try:
+            if outer.size:
+                return surveyed(outer.integrand(), tolerance, budget)
+            budget.spend(outer.plan.rest.cost)
+            if np.isfinite(outer.log_density(np.zeros((1, 0)))[0]):
+                return None
+            raise Unconfirmed("the density is zero or has no finite integral")
+        except Unbounded:
+            raise
+        except Unconfirmed:
+            if budget.seconds < 3 * outer.plan.seconds or not any(
+                [each.refine() for each in windows]
+            ):
+                raise
+
+
+def _integrated(
+    outer: Outer, tolerance: float, budget: Budget, survey: Survey | None
+) -> tuple[Integral | None, Rule, float]:
+    if outer.size:
+        share = 0.6 if outer.plan.layers else 1.0
+        integral = integrate(outer.integrand(), share * tolerance, budget, survey)
+        return integral, integral.fine, integral.error
+    nowhere = np.zeros((1, 0))
+    value = outer.log_density(nowhere)
+    return None, Rule(nowhere, value, float(value[0])), outer.rounding(nowhere[0])
+
+
+def _inner_error(
+    outer: Outer, points: Array, shares: Array, tolerance: float, budget: Budget
+) -> tuple[float, bool]:
+    """The layers' error at weighted points, and whether a rule had to be refined to get there."""
+    total, changed, layers = 0.0, False, outer.plan.layers
+    points = outer.widened(points)
+    for layer in reversed(layers):
+        allowed = max(
+            0.4 * tolerance / len(layers), 10 * outer.rounding(points[0, outer.plan.outer])
+        )
+        error, refined = _settled(outer.density, layer, points, shares, allowed, budget)
+        if not error <= allowed:
+            names = _names(outer.density, layer.members)
+            raise Unconfirmed(f"the inner integral over {names} does not settle")
+        total, changed = total + error, changed or refined
+        points = _filled([layer], points, np.random.default_rng(0))
+    return total, changed
+
+
+def _settled(
+    density: Density, layer: Layer, points: Array, shares: Array, allowed: float, budget: Budget
+) -> tuple[float, bool]:
+    def redraw(at: Array, columns: Array) -> Array:
+        names = [each.name for each in density.variables if np.isin(each.indices, columns).any()]
+        drawn = forward.redrawn(density, at, names, np.random.default_rng(1))
+        return np.where(np.isin(np.arange(density.size), columns), drawn, at)
+
+    if len(points) < NODES_CHECKED and len(layer.members) < 100:
+        repeats = NODES_CHECKED // len(points)
+        points, shares = points.repeat(repeats, axis=0), shares.repeat(repeats) / repeats
+    refined = False
+    while True:
+        budget.spend(8 * len(points) * layer.cost)
+        error = float(shares @ layer.errors(points, redraw))
+        if error <= allowed or not layer.refine():
+            return error, refined
+        refined = True
+
+
+class _Marginalised:
+    """A log density of the continuous columns, with its `cost` in seconds for a point."""
+
+    def __init__(self, outer: Outer) -> None:
+        self._log_density, self.cost = outer.log_density, outer.plan.rest.cost
+
+    def __call__(self, points: Array) -> Array:
+        return self._log_density(points)
+
+
+def sum_out_discrete(
+    density: Density,
+) -> tuple[LogDensity, Callable[[Array, np.random.Generator], Array]]:
+    """The density of the continuous parameters, and a way to draw the discrete ones given those."""
+    plan = summed(density, whole(density, density.factors))
+    if plan is None or any(isinstance(each, Enumeration) and each.windowed for each in plan.layers):
+        names = _names(density, np.flatnonzero(density.discrete))
+        raise NoExactAnswer(f"{names} cannot be summed out: there are too many states. Use SMC.")
+    outer = Outer(density, plan)
+    return _Marginalised(outer), lambda at, rng: _filled(plan.layers[::-1], outer.widened(at), rng)

@@ -1,0 +1,199 @@
+"""The whole marginal distribution of each element of a quantity, as a table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from bayescheck.core.arrays import Array
+from bayescheck.core.threads import THREADS, in_chunks
+from bayescheck.density.algebra.program import Program
+from bayescheck.density.algebra.shrinking import selected
+from bayescheck.numerics.histogram import Histograms
+from bayescheck.numerics.integrand import Profile, Unconfirmed
+from bayescheck.numerics.lattice import Lattice
+from bayescheck.numerics.logspace import normalised, resampled
+from bayescheck.reference.conditional import Conditional
+
+CELLS_OF_A_PROFILE = 6000
+MOST_NODES = 2048
+PILOT_NODES = 48
+ATOMS = 2**14
+
+
+@dataclass(frozen=True)
+class Table:
+    """`masses` lie at `values` if there are as many of each, and otherwise between them."""
+
+    values: Array
+    masses: Array
+    error: float
+
+
+def of_profile(conditional: Conditional, element: int) -> Table | None:
+    """For an element that is a function of one global parameter; otherwise None."""
+    solution, node = conditional.solution, conditional.node
+    outer = solution.outer
+    if conditional.layers or solution.integral is None:
+        return None
+    node = selected(node, node.shape, np.array([element]))
+    used = [0] if outer.size == 1 else outer.plan.rest.dependence(node)[:, outer.plan.outer].indices
+    if len(used) != 1:
+        return None
+    try:
+        profile = solution.integral.profile(int(used[0]))
+    except Unconfirmed:
+        return None
+    t, masses = _cells(profile)
+    points = np.tile(solution.integral.survey.modes[0].point, (len(t), 1))
+    points[:, used[0]] = profile.position(t)
+    values = Program([node])(outer.widened(points))[0][0].astype(float)
+    error = profile.error + solution.error
+    for order in (slice(None), slice(None, None, -1)):
+        rises = np.diff(values[order])
+        if (rises >= -1e-15 * np.abs(values[order][1:])).all() and masses[order][
+            rises <= 0
+        ].sum() < 0.3:
+            return Table(np.maximum.accumulate(values[order]), masses[order], error)
+    middles = ((values[1:] + values[:-1]) / 2)[None]
+    histograms = Histograms(middles, masses[None], node.low, node.high)
+    histograms.absorb(histograms.binned(middles[..., None], masses[None, :, None], lines=1))
+    return _finished(histograms, error)[0]
+
+
+def _cells(profile: Profile) -> tuple[Array, Array]:
+    """Fine cells of t, more of them where the mass is, and the mass of each."""
+    abscissae, weights = legendre.leggauss(2)
+
+    def masses(t: Array) -> Array:
+        half = np.diff(t)[:, None] / 2
+        with np.errstate(all="ignore"):
+            logs = profile.log_density((t[:-1, None] + half * (1 + abscissae)).ravel())
+        return (normalised(logs).reshape(-1, 2) * half) @ weights
+
+    def divided(counts: Array) -> Array:
+        ends = np.append(0, counts.cumsum())
+        return np.interp(np.arange(ends[-1] + 1), ends, profile.edges)
+
+    rough = masses(divided(np.full(len(profile.edges) - 1, 4))).reshape(-1, 4).sum(axis=1)
+    need = (rough / rough.sum()) ** 0.15 * np.diff(profile.edges).clip(max=3) ** 0.85
+    t = divided(np.ceil(CELLS_OF_A_PROFILE * need / need.sum()).astype(int).clip(4))
+    found = masses(t)
+    return t, found / found.sum()
+
+
+def _finished(histograms: Histograms, error: float) -> list[Table]:
+    tables = []
+    for knots, masses, (low, high) in zip(*histograms.tables(), histograms.extremes.T, strict=True):
+        if high - low <= 1e-13 * abs(high):
+            tables.append(Table(np.array([high]), np.ones(1), 0.0))
+        else:
+            # What the bins fail to resolve shows as roughness from one to the next.
+            roughness = np.abs(np.diff(masses, 2)).max() / masses.sum() / 8
+            tables.append(Table(knots, masses, error + float(roughness)))
+    return tables
+
+
+def of_atoms(
+    atoms: Callable[[Array], tuple[Array, Array]],
+    points: Array,
+    weights: Array,
+    *,
+    bounds: tuple[float, float],
+    lines: int,
+    whole: bool,
+    chunk: int,
+    error: float,
+) -> list[Table]:
+    """`atoms` gives values and probabilities as a `Conditional` does; `whole` ones get a pmf."""
+    rows = np.arange(len(points))
+    if whole:
+        parts = [
+            _tallied(*atoms(points[part]), weights[part])
+            for part in np.array_split(rows, -(-len(rows) // chunk))
+        ]
+        tallies = [
+            map(np.concatenate, zip(*each, strict=True)) for each in zip(*parts, strict=True)
+        ]
+        return [Table(*_tally(*each), error) for each in tallies]
+    pilot, shares = resampled(
+        np.sqrt(weights), min(PILOT_NODES if lines else 2**14, max(8 * chunk, 8))
+    )
+    with np.errstate(all="ignore"):
+        values, probabilities = atoms(points[pilot])
+        probabilities = probabilities * shares * np.sqrt(weights[pilot])
+        flat = (each.reshape(len(values), -1) for each in (values, probabilities))
+        histograms = Histograms(*flat, *bounds)
+
+    def added(part: Array) -> list[Array]:
+        values, probabilities = atoms(points[part])
+        return histograms.binned(values, probabilities * weights[part], lines)
+
+    for batch in np.array_split(rows, -(-len(rows) // (chunk * 4 * THREADS))):
+        histograms.absorb(in_chunks(added, batch, chunk, threaded=True))
+    return _finished(histograms, error)
+
+
+def _tally(values: Array, masses: Array) -> tuple[Array, Array]:
+    distinct, places = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(places.ravel(), masses.ravel())
+
+
+def _tallied(values: Array, probabilities: Array, weights: Array) -> list[tuple[Array, Array]]:
+    masses = np.broadcast_to(probabilities * weights, values.shape)
+    return [_tally(*pair) for pair in zip(values, masses, strict=True)]
+
+
+def of_conditional(conditional: Conditional, whole: bool) -> list[Table]:
+    solution, node = conditional.solution, conditional.node
+    points, weights, error = _global_points(conditional)
+    lines = conditional.lines
+    step = float(
+        np.clip(12 / (ATOMS / len(points)) ** (1 / max(lines, 1)), 0.01, 0.3 if lines < 2 else 0.4)
+    )
+    return of_atoms(
+        lambda at: conditional(at, step, 0.0),
+        points,
+        weights,
+        bounds=(node.low, node.high),
+        lines=lines,
+        whole=whole,
+        chunk=max(2**18 // conditional.footprint(step), 1),
+        error=error + solution.error + (step**2 / 300 if lines else 0),
+    )
+
+
+def _global_points(conditional: Conditional) -> tuple[Array, Array, float]:
+    """The quadrature's nodes if the conditional blurs the gaps between them, or else Sobol points."""
+    solution = conditional.solution
+    rule, outer = solution.rule, solution.outer
+    moves = outer.plan.rest.dependence(conditional.node)[:, outer.plan.outer].nnz
+    if outer.size == 0 or (not conditional.lines and not moves):
+        return rule.points, rule.weights, 0.0
+    if conditional.lines and isinstance(rule, Lattice) and _blurred(conditional, rule):
+        assert solution.integral is not None
+        rule = solution.integral.coarse
+        order = np.argsort(rule.weights)
+        kept = order[np.cumsum(rule.weights[order]) > 1e-6]
+        if len(kept) <= MOST_NODES:
+            return rule.points[kept], rule.weights[kept], 1e-4
+        rows, shares = resampled(rule.weights, MOST_NODES)
+        return rule.points[rows], shares, 1e-3
+    most = MOST_NODES if conditional.lines else 2**26 // conditional.footprint(1.0)
+    points, weights = solution.sampler.cloud(most)
+    return points, weights, 0.5 * len(points) ** (-0.5 - 0.5 / (outer.size + 1))
+
+
+def _blurred(conditional: Conditional, rule: Lattice) -> bool:
+    rows, shares = resampled(rule.weights, PILOT_NODES)
+    with np.errstate(all="ignore"):
+        values, weights = conditional(rule.points[rows], 1.0, 0.0)
+        axes = tuple(range(1, values.ndim - 1))
+        means = (weights * values).sum(axes, keepdims=True)
+        within, means = (weights * (values - means) ** 2).sum(axes), means.squeeze(axes)
+        between = (means - (means @ shares)[:, None]) ** 2 @ shares
+        ripple = (
+            np.exp(-2 * np.pi**2 * within / (between[:, None] * rule.step**2 + 1e-300)) @ shares
+        )
+    return bool(ripple.max() < 0.02)
