@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -180,6 +181,11 @@ def _working() -> Iterator[None]:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         raise typer.Exit(EXIT_CODES["interrupted"]) from None
+    except Exception as fault:
+        # Python's own exit code for a crash is 1, which would read as a failed check.
+        traceback.print_exc()
+        print("Error: bayescheck could not handle this input. Please report it.", file=sys.stderr)
+        raise typer.Exit(EXIT_CODES["bad input"]) from fault
 
 
 @contextmanager

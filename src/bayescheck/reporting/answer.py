@@ -14,8 +14,7 @@ from bayescheck.core.digits import to_error
 from bayescheck.core.errors import BayescheckError
 from bayescheck.density.density import Density
 from bayescheck.diagnostics.check import Check
-from bayescheck.diagnostics.quantities import values_at
-from bayescheck.inference.analysis import points_of
+from bayescheck.diagnostics.fit import Draws
 from bayescheck.inference.exact import ExactPosterior
 from bayescheck.reporting.blocks import Block, Section, table
 
@@ -24,7 +23,7 @@ MOST_SENTENCES = 3
 TAILS = (0.025, 0.975)
 COLUMNS = ["mean", "sd", "low", "high"]
 # In posterior sds: what is shown of an exact figure, and what a sentence needs.
-EXACT_PRECISION = 1e-3
+EXACT_PRECISION = 0.01
 SPOKEN_PRECISION = 0.1
 
 
@@ -43,7 +42,7 @@ class Answer:
         for label in leading_labels(exact.density):
             # A Deterministic may have no marginal that can be confirmed.
             with suppress(BayescheckError):
-                rows[label] = [*exact.moments([label]).iloc[0], *exact[label].ppf(TAILS)]
+                rows[label] = [*exact.moments([label]).iloc[0], *exact.quantiles([label], TAILS)[0]]
         figures = pd.DataFrame.from_dict(rows, orient="index", columns=COLUMNS, dtype=float)
         return cls(figures.rename_axis("parameter"), "exact", EXACT_PRECISION)
 
@@ -101,9 +100,8 @@ def leading_labels(density: Density) -> list[str]:
 
 def scalar_draws(density: Density, fit: Any, labels: Sequence[str]) -> dict[str, Array]:
     """Each label's draws as (chain, draw)."""
-    points = points_of(density, fit)
-    values = values_at(density, points.reshape(-1, density.size), labels)
-    return {label: each.reshape(points.shape[:2]) for label, each in values.items()}
+    values = Draws.read(density, fit, labels).values
+    return {label: values[label] for label in labels if label in values}
 
 
 def model_section(density: Density) -> Section:

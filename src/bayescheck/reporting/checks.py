@@ -1,6 +1,7 @@
 """The sections that a check adds to a report. Of many parameters, the worst are shown."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,12 +9,13 @@ import pandas as pd
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.findings import Finding
 from bayescheck.diagnostics.check import Check
+from bayescheck.diagnostics.fit import resampled
 from bayescheck.diagnostics.quantities import LOG_DENSITY
-from bayescheck.inference.analysis import points_of
 from bayescheck.reporting.answer import model_section, scalar_draws
 from bayescheck.reporting.blocks import Block, Section, findings, table
 from bayescheck.reporting.pictures import picture
 from bayescheck.reporting.plots import diagnostics as plots
+from bayescheck.sampling.draws import posterior_points
 
 MOST_PLOTTED = 4
 MOST_TRACED = 3
@@ -69,15 +71,15 @@ def _diagnostics(check: Check, labels: list[str]) -> Iterator[Block]:
     }
     yield table(pd.DataFrame(text))
     # Resampled particles have no order in time, so a trace of them says nothing.
-    chains = {k: v for k, v in check.fits.items() if not v["posterior"].attrs.get("resampled")}
+    chains = {k: v for k, v in check.fits.items() if not resampled(v)}
     for name, fit in chains.items():
         shown = (labels or list(check.entries[name].diagnostics.index))[:MOST_TRACED]
-        stats = fit.children.get("sample_stats", {})
-        diverging = stats["diverging"].to_numpy() if "diverging" in stats else None
+        stats: Any = fit.children.get("sample_stats", {})
+        diverging = stats["diverging"].to_numpy() if "diverging" in stats else np.empty(0)
         yield f"The chains of {name} should overlap, and their rank curves keep near zero."
         for label, draws in scalar_draws(check.density, fit, shown).items():
             if np.isfinite(draws).all() and np.ptp(draws) > 0:
-                marks = diverging if np.shape(diverging) == draws.shape else None
+                marks = diverging if diverging.shape == draws.shape else None
                 yield picture(plots.trace(label, draws, marks), f"Trace of {label}")
                 if min(draws.shape) > 1:
                     yield picture(plots.rank(label, draws), f"Rank plot of {label}")
@@ -91,9 +93,11 @@ def _predictions(check: Check) -> Iterator[Block]:
         return
     count = int(np.clip(MOST_SIMULATED_VALUES // size, 10, PREDICTIVE_DRAWS))
     try:
-        fit = passed[0] if check.exact is None else check.exact.sample(count, random_seed=rng)
-        points = points_of(density, fit).reshape(-1, density.size)
-        simulated = density.simulate(rng.permutation(points)[:count], rng)
+        if check.exact is None:
+            points = rng.permutation(np.concatenate(posterior_points(density, passed[0])))[:count]
+        else:
+            points = check.exact.points(count, rng)
+        simulated = density.simulate(points, rng)
     except BayescheckError as refusal:
         yield Finding("note", "New data could not be simulated from the model.", str(refusal))
         return

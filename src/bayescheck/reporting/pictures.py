@@ -10,6 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from PIL import Image
 
 from bayescheck.reporting.blocks import Picture
@@ -20,7 +21,7 @@ DOTS_PER_INCH = 140
 WIDEST_PIXELS = 1600
 CSS_PIXELS_PER_INCH = 100
 _STYLE = {
-    "axes.prop_cycle": plt.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 11,
@@ -65,7 +66,7 @@ def picture(drawn: Any, description: str) -> Picture:
     plt.close(figure)
     wide = len(figure.axes) > 1
     if not wide:
-        figure.set_size_inches(np.minimum(PANEL_INCHES, (np.inf, figure.get_figheight())))
+        figure.set_size_inches(PANEL_INCHES[0], min(PANEL_INCHES[1], figure.get_figheight()))
     figure.set_dpi(min(DOTS_PER_INCH, WIDEST_PIXELS / figure.get_figwidth()))
     canvas = FigureCanvasAgg(figure)
     canvas.draw()  # type: ignore[no-untyped-call]

@@ -24,7 +24,9 @@ def title_of(result: object) -> str:
 
 def verdict_of(result: Result) -> Verdict | None:
     """None for a result that answers a question and tests nothing, unless it is unreliable."""
-    return getattr(result, "verdict", None if getattr(result, "reliable", True) else "inconclusive")
+    if not getattr(result, "reliable", True):
+        return "inconclusive"
+    return getattr(result, "verdict", None)
 
 
 def gist_of(result: Result) -> list[str]:

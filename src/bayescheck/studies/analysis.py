@@ -79,7 +79,7 @@ def analyse(variant: Variant, seed: int, given: Any, progressbar: bool) -> Analy
     """`given` is the user's own fit, or None to run the samplers."""
     model = variant.model()
     roles = variant.file.roles
-    run = {"random_seed": seed, "progressbar": progressbar}
+    run: dict[str, Any] = {"random_seed": seed, "progressbar": progressbar}
     options = roles | run | variant.file.options("CHECK")
     with variant.file.blamed():
         checked = check(model, given, variant.reference(), **options)

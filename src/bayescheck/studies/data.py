@@ -52,6 +52,7 @@ def read(
     of them only in case or spacing takes that spelling.
     """
     path = Path(path)
+    findings: list[Finding] = []
     try:
         if path.stat().st_size > MOST_BYTES:
             raise BayescheckError(
@@ -59,7 +60,7 @@ def read(
                 "Keep only the columns that the model needs, or call bayescheck from Python."
             )
         if path.suffix.lower() in (".parquet", ".pq"):
-            table, findings = _parquet(path, names), []
+            table = _parquet(path, names)
         else:
             table, findings = _from_cells(path, names, decimal, sheet)
         if table.empty:

@@ -13,7 +13,9 @@ def evidences(
     study: Study, *, method: str | None, draws_from: Path | None, seed: int | None
 ) -> dict[str, Evidence]:
     require_one_variant([study], draws_from)
-    options = study.file.options("EVIDENCE") | ({"method": method} if method else {})
+    options = study.file.options("EVIDENCE")
+    if method:
+        options["method"] = method
     found = {}
     for variant in study.variants:
         model = variant.model()

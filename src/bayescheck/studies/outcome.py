@@ -37,7 +37,8 @@ class StudyOutcome:
 
     @property
     def verdict(self) -> Verdict | None:
-        return worst(each.verdict for each in [*self.variants.values(), *self.answers])
+        checks = [each.verdict for each in self.variants.values()]
+        return worst([*checks, *(each.verdict for each in self.answers)])
 
     def overview(self) -> pd.DataFrame:
         """A row for each variant, with the first parameter that they all have."""

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from bayescheck.core.errors import BayescheckError
-from bayescheck.studies import data as data_files
-from bayescheck.studies.data import DataFile
+from bayescheck.studies.data import DataFile, read
 from bayescheck.studies.model_file import ModelFile, ModelFileError, load
 
 
@@ -68,7 +67,7 @@ def plan(
     studies = []
     for file in files:
         words = file.words | {each for each in changes.values() if isinstance(each, str)}
-        table = data and data_files.read(data, names=words, decimal=decimal, sheet=sheet)
+        table = read(data, names=words, decimal=decimal, sheet=sheet) if data else None
         if chosen := _variants(file, table, changes, variants):
             namesakes = sum(each.name == file.name for each in files) > 1
             studies.append(Study(str(file.path) if namesakes else file.name, file, table, chosen))
