@@ -117,6 +117,8 @@ def _refit_part(proposal: Proposal, cloud: Cloud, alone: bool) -> Proposal:
 
 def search_modes(target: Target, rng: np.random.Generator) -> list[Mode]:
     """The modes that hold any mass, from starts spread like the prior."""
+    if not target.smooth:
+        return []
     # In many dimensions each start is a climb of its own, and the best of many is no better.
     starts = target.starts(target.affordable(0.02, 16, 4096 if target.size <= 10 else 16), rng)
     modes = find_modes(target.log_density, starts, gradient=target.gradient, cost=target.cost)

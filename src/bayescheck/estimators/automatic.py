@@ -45,6 +45,9 @@ def adaptive_importance(
 def automatic(
     target: Target, path: Path, draws: Draws | None, effort: Effort, rng: np.random.Generator
 ) -> Evidence:
+    if not target.smooth:
+        run = smc.temper(path, smc.REPLICATES, smc.particles_for(path), rng)
+        return smc.smc_evidence(target, run, effort, rng)
     modes = search_modes(target, rng)
     adapted = None
     if draws is not None:

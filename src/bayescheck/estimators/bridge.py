@@ -46,6 +46,11 @@ class Draws:
                 f"Bridge sampling needs {FEWEST_DRAWS} draws, 8 in each chain, and this fit has "
                 f'{chains} chains of {length}. Sample more, or use method="importance".'
             )
+        if not np.isfinite(points).all():
+            raise BayescheckError(
+                "Some draws were rounded onto the very edge of their support, so their place is "
+                'lost. Use method="auto", which can do without them.'
+            )
         wanted = target.affordable(2.0, max(256, 4 * size), 2**15)
         points = points[:, :: max(min(chains * length // wanted, length // 8), 1)]
         resampled = resampled and chains > 1

@@ -53,7 +53,7 @@ class Cloud:
     def reweighted(self, log_weights: Array) -> "Cloud":
         """Without the points that then have no weight to speak of."""
         cloud = Cloud(self.points, self.log_density, log_weights, self.scores, self.independence)
-        useful = log_weights > log_weights.max() - 18
+        useful = log_weights >= log_weights.max() - 18
         return cloud if useful.all() else cloud[useful]
 
     def misfit(self, log_proposal: Array) -> float:
@@ -81,11 +81,15 @@ class Blend:
         edges = np.concatenate([[0], np.cumsum(self.shares)[:-1]])
         chosen = np.searchsorted(edges, uniforms[:, 0], side="right") - 1
         points = np.empty((len(uniforms), uniforms.shape[1] - 1))
+        log_own = np.empty(len(uniforms))
         for index in np.unique(chosen):
             own = uniforms[chosen == index]
             own[:, 0] = np.clip((own[:, 0] - edges[index]) / self.shares[index], 1e-12, 1 - 1e-12)
-            points[chosen == index] = self.parts[index].draw(own)[0]
-        return points, self.log_density(points)
+            points[chosen == index], log_own[chosen == index] = self.parts[index].draw(own)
+        # Deep in a funnel, rounding moves a point by many widths; its own part knows its density.
+        log_parts = self.log_parts(points)
+        log_parts[chosen, np.arange(len(points))] = log_own + np.log(self.shares)[chosen]
+        return points, log_sum(log_parts, axis=0)
 
 
 def blended(parts: Sequence[Proposal], log_masses: Array) -> Proposal:

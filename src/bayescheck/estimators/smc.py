@@ -70,7 +70,8 @@ def temper(path: Path, replicates: int, count: int, rng: np.random.Generator) ->
             particles.mutate(particles.fit(np.zeros(particles.pilot)), FINAL_TRAVEL)
         if last:
             points = particles.points
-            cloud = Cloud(points, particles.log_density, np.zeros(len(points)), None, 0.7)
+            spread = spread_over_cells(points, path.discrete, rng)
+            cloud = Cloud(spread, particles.log_density, np.zeros(len(points)), None, 0.7)
             shared_error = float(np.hypot(support_error, path.log_mass_error))
             points = points[pilot:].reshape(replicates, count, points.shape[1])
             return Tempered(points, log_z, cloud, stage, memory, shared_error)
@@ -82,7 +83,12 @@ def temper(path: Path, replicates: int, count: int, rng: np.random.Generator) ->
 
 def particles_for(path: Path) -> int:
     """How many particles a replicate has by default: fewer where each is costly."""
-    return PARTICLES if path.cost < 5e-5 else FEWEST_PARTICLES
+    return PARTICLES if path.cost < 5e-5 and len(path.discrete) <= 50 else FEWEST_PARTICLES
+
+
+def spread_over_cells(points: Array, discrete: Array, rng: np.random.Generator) -> Array:
+    """Whole numbers moved to anywhere that rounds to them, where a proposal can follow."""
+    return points + discrete * rng.uniform(-0.5, 0.5, points.shape) if discrete.any() else points
 
 
 def resample(log_weights: Array, count: int, rng: np.random.Generator) -> Array:
@@ -116,12 +122,9 @@ def _first_particles(
 
 
 def smc_evidence(
-    target: Target | None, run: Tempered, effort: Effort, rng: np.random.Generator
+    target: Target, run: Tempered, effort: Effort, rng: np.random.Generator
 ) -> Evidence:
-    """`target` is None if the particles have discrete coordinates."""
     tempered = _tempering_estimate(run)
-    if target is None:
-        return tempered
     cloud = replace(run.cloud, scores=target.scores(run.cloud.points))
     proposal = adapt(target, fit_proposal(cloud), rng, rounds=6).proposal
     sharp = importance(effort.weigh(target, proposal, rng), effort)
@@ -145,7 +148,8 @@ def _tempering_estimate(run: Tempered) -> Evidence:
         remedy = 'Reparametrise the model, or use method="bridge" with NUTS draws.'
         findings.insert(0, Finding("problem", message, remedy))
     error = np.hypot(max(error, least_error(run.stages, replicates * count)), run.shared_error)
-    route = f"{replicates} replicates of {count} particles through {run.stages} stages"
+    stages = f"{run.stages} stages" if run.stages > 1 else "1 stage"
+    route = f"{replicates} replicates of {count} particles through {stages}"
     return graded(log_z, error, "smc", route, findings)
 
 

@@ -18,13 +18,17 @@ SCORES_FROM_SIZE = 7
 
 @dataclass(frozen=True)
 class Target:
-    """A log density on the whole space, to be integrated. `cost` is seconds a point, roughly."""
+    """A log density on the whole space, to be integrated. `cost` is seconds a point, roughly.
+
+    It is not `smooth` if some coordinates are rounded to whole numbers.
+    """
 
     log_density: LogDensity
     size: int
     cost: float
     starts: Callable[[int, np.random.Generator], Array]
     gradient: Callable[[Array], Array] | None = None
+    smooth: bool = True
 
     @property
     def seconds_per_draw(self) -> float:

@@ -12,7 +12,7 @@ from bayescheck.estimators.proposals import Cloud, Proposal, count_parts
 from bayescheck.estimators.target import Target, effective_count, log_mean
 from bayescheck.numerics.sobol_streams import SobolStreams
 
-STREAMS = 16
+STREAMS = 32
 CHUNK_NUMBERS = 2**16
 POINTS_KEPT = 4096
 MOST_DRAWS = 2**24
@@ -81,7 +81,7 @@ class Weighing:
             self._extend(self.log_weights.shape[1])
 
     def _extend(self, per_stream: int) -> None:
-        fitting = max(CHUNK_NUMBERS // (STREAMS * self.target.size), 32)
+        fitting = max(CHUNK_NUMBERS // (STREAMS * self.target.size), 16)
         chunk = min(per_stream, 1 << (fitting.bit_length() - 1))
         chunks = [self._weigh(chunk) for _ in range(per_stream // chunk)]
         self.log_weights = np.hstack([self.log_weights, *chunks])

@@ -161,8 +161,8 @@ class _Job:
 
     def _split(self, points: Array) -> Draws:
         resampled = self.fit is not None and bool(self.fit["posterior"].attrs.get("resampled"))
-        target = self.integrand.continuous_target("bridge")
-        return Draws.split(target, points[..., self.integrand.continuous], resampled)
+        reduced = self.integrand.reduce(points, self.rng)
+        return Draws.split(self.integrand.target, reduced, resampled)
 
     def _stored(self, sampler: str) -> Evidence | None:
         stored = None if self.fit is None else stored_integral(self.fit, sampler)
@@ -173,8 +173,6 @@ class _Job:
 
     def auto(self) -> Evidence:
         target = self.integrand.target
-        if target is None:
-            return self.smc()
         try:
             draws = None if self.fit is None else self._split(self._points)
         except BayescheckError:
@@ -183,7 +181,7 @@ class _Job:
         return automatic(target, self.integrand.path, draws, effort, self.rng)
 
     def bridge(self) -> Evidence:
-        target = self.integrand.continuous_target("bridge")
+        target = self.integrand.target
         if self.fit is None:
             points = sample_nuts(self.density, self.rng, self.progressbar).points
         else:
@@ -193,7 +191,7 @@ class _Job:
     def importance(self) -> Evidence:
         if self.proposal is not None:
             return self._plain(self.proposal)
-        target = self.integrand.continuous_target("importance")
+        target = self.integrand.target
         effort = replace(self.effort, seconds=0.1)
         return adaptive_importance(target, self.integrand.path, effort, self.rng)
 
@@ -207,25 +205,22 @@ class _Job:
         def run(count: int) -> Evidence:
             return particle_runs.weighted_candidates(self.integrand, proposal, count, self.rng)[2]
 
+        count, tol = self.effort.draws or particle_runs.CANDIDATES, self.effort.tol
         most = min(MOST_PLAIN_DRAWS // self.density.size, int(30 / self.density.cost))
-        return self._to_tolerance(run, self.effort.draws or particle_runs.CANDIDATES, most)
-
-    def smc(self) -> Evidence:
-        path, target = self.integrand.path, self.integrand.target
-
-        def run(count: int) -> Evidence:
-            tempered = smc.temper(path, smc.REPLICATES, max(count, smc.FEWEST_PARTICLES), self.rng)
-            return smc.smc_evidence(target, tempered, Effort(self.effort.tol, None, 0.1), self.rng)
-
-        count = self.effort.draws or smc.particles_for(path)
-        return self._stored("smc") or self._to_tolerance(run, count, 0 if target else 16 * count)
-
-    def _to_tolerance(self, run: Callable[[int], Evidence], count: int, most: int) -> Evidence:
-        """A second run, as much larger as the first one's error calls for."""
-        first, tol = run(count), self.effort.tol
+        first = run(count)
         if tol is None or not tol < first.error < np.inf or most <= count:
             return first
         return run(int(min(1.5 * count * (first.error / tol) ** 2, most)))
+
+    def smc(self) -> Evidence:
+        if stored := self._stored("smc"):
+            return stored
+        path = self.integrand.path
+        count = max(self.effort.draws or smc.particles_for(path), smc.FEWEST_PARTICLES)
+        run = smc.temper(path, smc.REPLICATES, count, self.rng)
+        return smc.smc_evidence(
+            self.integrand.target, run, Effort(self.effort.tol, None, 0.1), self.rng
+        )
 
     def pymc_smc(self) -> Evidence:
         if stored := self._stored("pymc-smc"):
@@ -239,7 +234,7 @@ class _Job:
         return run.integral
 
     def laplace(self) -> Evidence:
-        return laplace(self.integrand.continuous_target("laplace"), self.rng)
+        return laplace(self.integrand.target, self.rng)
 
 
 _ESTIMATORS: dict[str, Callable[[_Job], Evidence]] = {

@@ -1,6 +1,7 @@
 """A model's density as the estimators take it: plain functions of arrays."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +10,7 @@ from bayescheck.core.arrays import Array, LogDensity
 from bayescheck.core.errors import BayescheckError, NoExactAnswer
 from bayescheck.density.density import Density
 from bayescheck.estimators.particles import Path
+from bayescheck.estimators.smc import spread_over_cells
 from bayescheck.estimators.target import Target
 from bayescheck.inference.prior import normalise, prior_draws
 from bayescheck.numerics.transport import Transport
@@ -21,58 +23,56 @@ type Completion = Callable[[Array, np.random.Generator], Array]
 
 
 class Integrand:
-    """Potentials count as likelihood here: the integral is the same whatever their roles."""
+    """Discrete parameters are summed out if they can be; else each is the rounding of a real one.
+
+    `kept` marks the columns that the target has. Potentials count as likelihood here, since the
+    integral is the same whatever their roles.
+    """
 
     def __init__(self, density: Density) -> None:
-        if density.size > MOST_ESTIMATED and not density.discrete.any():
+        self.density = density.with_potentials(None)
+        self._summed = _summed_out(self.density)
+        self.kept = np.ones(density.size, bool) if self._summed is None else ~density.discrete
+        if self.kept.sum() > MOST_ESTIMATED:
             raise BayescheckError(
                 f"The model has {density.size:,} parameters, and the estimators take at most "
                 f"{MOST_ESTIMATED:,}. Use `exact` if its structure allows, or a smaller model."
             )
-        self.density = density.with_potentials(None)
-        self.continuous = ~density.discrete
 
     @cached_property
-    def _summed(self) -> tuple[LogDensity, Completion] | None:
-        if not self.density.discrete.any():
-            return self.density.log_density, lambda points, rng: points
-        try:
-            return sum_out_discrete(self.density) if self.continuous.any() else None
-        except NoExactAnswer:
-            return None
+    def target(self) -> Target:
+        density, size = self.density, int(self.kept.sum())
 
-    @cached_property
-    def target(self) -> Target | None:
-        """The density of the continuous parameters; None if discrete ones cannot be summed out."""
-        if self._summed is None:
-            return None
-        density, log_density = self.density, self._summed[0]
+        def starts(count: int, rng: np.random.Generator) -> Array:
+            return density.starts(count, rng)[:, self.kept]
+
+        def rounded(points: Array) -> Array:
+            return density.log_density(np.where(density.discrete, points.round(), points))
+
+        if self._summed is not None:
+            log_density = self._summed[0]
+            return Target(log_density, size, getattr(log_density, "cost", density.cost), starts)
+        if density.discrete.any():
+            return Target(rounded, size, density.cost, starts, smooth=False)
+        # The gradient's graph is built only if it is called.
         return Target(
-            log_density,
-            int(self.continuous.sum()),
-            getattr(log_density, "cost", density.cost),
-            lambda count, rng: density.starts(count, rng)[:, self.continuous],
-            None if density.discrete.any() else lambda points: density.gradient(points),
+            density.log_density, size, density.cost, starts, lambda x: density.gradient(x)
         )
 
-    def continuous_target(self, method: str) -> Target:
-        if self.target is None:
-            names = ", ".join(repr(each.name) for each in self.density.variables if each.discrete)
-            raise BayescheckError(
-                f"The method {method!r} needs continuous parameters, and none are left once "
-                f'{names} is summed out, or it cannot be. Use method="auto" or "smc".'
-            )
-        return self.target
+    def reduce(self, points: Array, rng: np.random.Generator) -> Array:
+        """The model's points as the target's."""
+        return spread_over_cells(points[..., self.kept], self.density.discrete[self.kept], rng)
 
     def complete(self, points: Array, rng: np.random.Generator) -> Array:
-        """Points of the target, with a draw of any parameters that were summed out."""
+        """Points of the path, with a draw of any parameters that were summed out."""
         return points if self._summed is None else self._summed[1](points, rng)
 
     @cached_property
     def prior(self) -> Path:
         """From the normalised prior to the posterior; refused if the prior cannot be drawn."""
         density = self.density
-        prior_draws(density, 2, np.random.default_rng(0))
+        # Enough draws to meet any that are too extreme for a float.
+        prior_draws(density, min(4096, 2**18 // density.size + 1), np.random.default_rng(0))
         roles = dict.fromkeys(density.potentials, "likelihood")
         _, log_mass, error = normalise(density, None, roles or None)
 
@@ -92,14 +92,19 @@ class Integrand:
     @cached_property
     def path(self) -> Path:
         """From the prior where that can serve, else from a wide Normal."""
-        if self.target is None:
+        if not self.target.smooth:
             return self.prior
-        try:
-            if self.continuous.all():
+        if self._summed is None:
+            with suppress(BayescheckError):
                 return self.prior
-        except BayescheckError:
-            pass
         starts = self.target.starts(1024, np.random.default_rng(0))
         low, middle, high = np.quantile(starts, [0.1, 0.5, 0.9], axis=0)
         wide = Transport.gaussian(middle, np.diag((high - low) / 2 + 1e-12))
         return Path.from_proposal(wide, self.target)
+
+
+def _summed_out(density: Density) -> tuple[LogDensity, Completion] | None:
+    if density.discrete.any() and not density.discrete.all():
+        with suppress(NoExactAnswer):
+            return sum_out_discrete(density)
+    return None

@@ -71,9 +71,6 @@ def pymc_smc_integral(
     if count < 2:
         finding = Finding("problem", "One chain gives no error bar.", "Run several.")
         return replace(estimate, findings=(finding,))
-    if integrand.target is None:
-        run = smc.temper(prior, smc.REPLICATES, smc.particles_for(prior), rng)
-        return _confirmed(estimate, smc.smc_evidence(None, run, Effort(), rng))
     return _confirmed(estimate, automatic(integrand.target, integrand.path, None, Effort(), rng))
 
 
@@ -131,10 +128,6 @@ def _with_support_checked(
     starts = starts[np.isfinite(density.log_density(starts))]
     if not estimate.reliable or (given.log_density(density.constrain(starts)) > -25).all():
         return estimate
-    if integrand.target is None:
-        message = "The proposal leaves out values that the model allows."
-        finding = Finding("problem", message, "Widen it.")
-        return replace(estimate, reliable=False, findings=(finding,))
     return _confirmed(
         estimate, adaptive_importance(integrand.target, integrand.path, Effort(), rng)
     )

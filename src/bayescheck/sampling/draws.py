@@ -63,7 +63,10 @@ def constrained_draws(density: Density, idata: Fit) -> dict[str, Array]:
 
 
 def posterior_points(density: Density, idata: Fit) -> Array:
-    """The draws as points of shape (chain, draw, size); refused unless all lie in the support."""
+    """The draws as points of shape (chain, draw, size); refused if any lies outside the support.
+
+    A draw that was rounded onto the very edge of it becomes an infinite coordinate.
+    """
     draws = constrained_draws(density, idata)
     chains = next(iter(draws.values())).shape[0]
     flat = {name: each.reshape(-1, *each.shape[2:]) for name, each in draws.items()}
@@ -74,6 +77,7 @@ def posterior_points(density: Density, idata: Fit) -> Array:
         columns = points[:, variable.columns]
         if variable.discrete:
             columns = np.where(columns % 1 == 0, columns, np.nan)
+        columns = np.where(np.isinf(columns), 0, columns)
         _require_finite(variable.name, columns, f"lie outside its support. {_OWN_MODEL[:-1]}")
     return points.reshape(chains, -1, density.size)
 

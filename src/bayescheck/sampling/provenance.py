@@ -27,9 +27,10 @@ def require_own_fit(
     _require_same_observations(density, fit)
     count = int(np.clip(SECONDS_COMPARING / density.cost, 16, DRAWS_COMPARED))
     flat = points.reshape(-1, density.size)
-    some = np.unique(np.linspace(0, len(flat) - 1, count).astype(int))
+    inside = np.flatnonzero(np.isfinite(flat).all(axis=1))
+    some = inside[:: len(inside) // count + 1]
     fresh = density.log_density(flat[some]) - log_stretch(density, flat[some])
-    if not np.isfinite(fresh).all():
+    if not (len(some) and np.isfinite(fresh).all()):
         raise BayescheckError(f"Some draws have zero density under this model. {_REMEDY}")
     stored = stored_log_density(fit)
     if stored is None or not _libraries(fit) & _PYMC_SCALE:
