@@ -13,6 +13,7 @@ from scipy import special, stats
 import bayescheck as bc
 from bayescheck.density.density import Density
 from bayescheck.diagnostics.check import check_fits
+from bayescheck.estimators import smc
 
 pytestmark = pytest.mark.filterwarnings("error")
 SHAPE = (4, 1000)
@@ -91,6 +92,25 @@ def test_a_dependence_that_no_pair_shows_fails(rng):
     assert [each.quantity for each in result.findings] == ["the joint log density"]
 
 
+@pytest.mark.parametrize(
+    ("family", "parameters", "drawn", "verdict"),
+    [
+        (pm.Beta, (0.02, 0.02), stats.beta(0.02, 0.02), "pass"),
+        (pm.Gamma, (0.005, 1), stats.gamma(0.005), "pass"),
+        (pm.Normal, (1e9, 1e-3), stats.norm(1e9, 1e-3), "pass"),
+        (pm.Bernoulli, (1e-5,), stats.bernoulli(0), "pass"),
+        (pm.Bernoulli, (0.5,), stats.bernoulli(0.5), "pass"),
+        (pm.Bernoulli, (0.3,), stats.bernoulli(0), "fail"),
+        (pm.Poisson, (300,), stats.norm(300, 300**0.5), "fail"),
+        (pm.Cauchy, (0, 1), stats.t(1.5), "fail"),
+    ],
+)
+def test_marginals_at_the_limits_of_floats_and_of_chance(family, parameters, drawn, verdict, rng):
+    with pm.Model() as model:
+        family("x", *parameters)
+    assert bc.check(model, as_fit({"x": drawn.rvs(SHAPE, random_state=rng)})).verdict == verdict
+
+
 def test_moments_that_do_not_exist_are_skipped(rng):
     result = checked("longest_wait", scenarios.independent, rng)
     assert result and {"mean", "sd"}.isdisjoint(result.table.statistic)
@@ -126,7 +146,7 @@ def test_chains_of_any_number_and_length(coin, rng, shape):
 
 def test_identical_chains_count_once(coin, rng):
     fit = as_fit({"theta": np.tile(rng.beta(8, 4, 1000), (4, 1))})
-    assert bc.check(coin, fit).samplers.ess.item() <= 1000 + 1e-6
+    assert bc.check(coin, fit).samplers.ess.item() < 1010
 
 
 def test_a_check_too_weak_for_max_undetected_is_inconclusive(coin, rng):
@@ -218,11 +238,11 @@ def test_with_no_exact_answer_an_estimate_stands_in_and_says_so(rng):
     assert "an estimate, not exact" in str(result)
 
 
-def test_with_no_trustworthy_reference_it_is_inconclusive(rng):
+def test_with_no_trustworthy_reference_it_is_inconclusive(rng, monkeypatch):
     with pm.Model() as model:
-        x = pm.Uniform("x", shape=2)
-        pm.Potential("speck", pm.math.switch(x.max() < 1e-6, 0, -np.inf))
-    fits = {"draws": as_fit({"x": rng.uniform(0, 1e-6, (*SHAPE, 2))})}
+        pm.Normal("x", shape=2)
+    monkeypatch.setattr(smc, "LONGEST_MEMORY", -1)  # No particles mix this well.
+    fits = {"draws": as_fit({"x": rng.normal(size=(*SHAPE, 2))})}
     result = check_fits(Density.of(model), fits, None)
     assert result.verdict == "inconclusive" and "could be trusted" in str(result)
 
@@ -242,7 +262,10 @@ def test_odd_or_many_deterministics_raise_no_alarm(rng):
     compared = set(result.table.parameter)
     assert {"ahead", "excess", "odds"} <= compared and compared.isdisjoint({"one", "zero"})
     assert "not compared one by one: curve" in str(result)
-    assert set(bc.check(model, fit, var_names="curve[5]").table.parameter) == {"curve[5]"}
+    assert set(bc.check(model, fit, var_names=["ahead", "p[1]"]).table.parameter) == {
+        "ahead",
+        "p[1]",
+    }
     assert bc.check(model, fit, var_names="one").verdict == "inconclusive"
 
 

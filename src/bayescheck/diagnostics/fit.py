@@ -99,6 +99,7 @@ def _stuck(density: Density, flat: Mapping[str, Array]) -> Iterator[Finding]:
 
 def _outside(density: Density, points: Array, heights: Array) -> Iterator[Finding]:
     undefined = np.isnan(points)
+    undefined[:, density.discrete] |= points[:, density.discrete] % 1 != 0
     if count := np.count_nonzero(undefined.any(axis=1) | np.isneginf(heights)):
         names = [each.name for each in density.variables if undefined[:, each.columns].any()]
         names = names or [each.name for each in density.variables]

@@ -11,7 +11,7 @@ from scipy import special, stats
 from bayescheck.core.arrays import Array
 from bayescheck.diagnostics.memory import Inflation, Memory
 from bayescheck.diagnostics.rows import Row
-from bayescheck.diagnostics.yardstick import LEVELS, MOMENT_ERROR, Yardstick
+from bayescheck.diagnostics.yardstick import BEYOND, LEVELS, MOMENT_ERROR, Yardstick
 
 # Autocorrelation is measured at these quantiles of the draws themselves, so that it is known
 # also for a tail that they never reached.
@@ -87,7 +87,7 @@ class MarginalTest:
     def _mean(self) -> Row:
         truth = self.yardstick
         variance = max(self._standard.var(), 1) / self._size(self._of_mean)
-        mcse = truth.sd * math.sqrt(variance + MOMENT_ERROR**2)
+        mcse = truth.sd * math.sqrt(variance + MOMENT_ERROR**2 + BEYOND * truth.variance_error)
         estimate = float(self.values.mean())
         z = (estimate - truth.mean) / mcse
         dof = float(self._of_mean.dof)

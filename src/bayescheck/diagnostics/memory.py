@@ -96,8 +96,11 @@ def _copies(rows: Array, resampled: bool) -> sparse.csr_array | None:
     if not rows.size:
         return None
     whole_rows = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel()
-    _, sets, sizes = np.unique(whole_rows, return_inverse=True, return_counts=True)
-    # A heap at either end comes of clipping: a fault to find, not a dependence to allow for.
-    if np.count_nonzero(sizes > 1) <= (0 if resampled else 2):
+    sets = np.unique(whole_rows, return_inverse=True)[1]
+    if not resampled:
+        # A heap at either end comes of clipping or of rounding, and is no dependence.
+        ends = (rows[:, 0] == rows[:, 0].min()) | (rows[:, 0] == rows[:, 0].max())
+        sets[ends] = len(rows) + np.arange(ends.sum())
+    if len(np.unique(sets)) == len(rows):
         return None
     return sparse.csr_array((np.ones(len(rows)), (sets, np.arange(len(rows)))))

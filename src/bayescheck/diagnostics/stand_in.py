@@ -14,11 +14,12 @@ from bayescheck.diagnostics.standard import Standard, with_joint
 from bayescheck.diagnostics.yardstick import Yardstick
 from bayescheck.estimators import smc
 from bayescheck.estimators.automatic import automatic
+from bayescheck.estimators.target import pooled
 from bayescheck.estimators.weighing import Effort
 from bayescheck.inference.integrand import Integrand
 
 FEWEST_EFFECTIVE = 200
-DISAGREEMENT = 4.0
+DISAGREEMENT, LOG_Z_SLACK = 4.0, 0.005
 # Replicates share whatever bias SMC has, so they are never taken to be worth more than this.
 MOST_EFFECTIVE = 4000
 
@@ -51,14 +52,15 @@ def _confirmed_particles(integrand: Integrand, rng: np.random.Generator) -> Arra
     """Particles that lag, or miss a mode, give an evidence that importance sampling exceeds."""
     path, target = integrand.path, integrand.target
     run = smc.temper(path, smc.REPLICATES, 2 * smc.particles_for(path), rng)
-    own = smc.smc_evidence(None, run, Effort(), rng)
-    other = own if target is None else automatic(target, path, None, Effort(), rng)
-    for estimate in (own, other):
-        if not estimate.reliable:
-            reasons = (each.message for each in estimate.findings if each.severity == "problem")
-            raise BayescheckError(" ".join(reasons))
-    gap = abs(own.log_z - other.log_z)
-    if gap > DISAGREEMENT * math.hypot(own.error, other.error):
+    if run.memory > smc.LONGEST_MEMORY:
+        raise BayescheckError("The particles of SMC did not mix.")
+    other = automatic(target, path, None, Effort(), rng)
+    if not other.reliable:
+        reasons = (each.message for each in other.findings if each.severity == "problem")
+        raise BayescheckError(" ".join(["No reliable evidence confirms SMC.", *reasons]))
+    log_z, error = pooled(run.log_z)
+    gap = abs(log_z - other.log_z)
+    if gap > DISAGREEMENT * math.hypot(error, run.shared_error, other.error, LOG_Z_SLACK):
         raise BayescheckError(f"The evidence of SMC is {gap:.2g} nats from another method's.")
     return integrand.complete(np.concatenate(run.points), rng)
 

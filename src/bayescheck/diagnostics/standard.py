@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +21,8 @@ from bayescheck.reference.handwritten import Reference
 
 REFERENCE_DRAWS = 16_000
 MOST_REFERENCE_VALUES = 20_000_000
+MOST_SOLVED = 10
+"""The exact marginal of a Deterministic is costly, so the rest are held against draws."""
 
 
 @dataclass(frozen=True)
@@ -107,13 +110,20 @@ def with_joint(
 ) -> Standard:
     """Adds what joint draws of the reference show: Deterministics, dependence, the log density."""
     yardsticks, marginals = dict(standard.yardsticks), dict(standard.marginals)
-    for label, values in _varying(density, points, scope.derived).items():
+    for place, (label, values) in enumerate(_varying(density, points, scope.derived).items()):
         # Ties mean atoms, which a marginal with a density does not describe.
-        if exact is not None and len(np.unique(values)) == len(values):
-            marginals[label] = exact[label]
-            yardsticks[label] = Yardstick.of_marginal(exact[label])
-        else:
-            yardsticks[label] = Yardstick.of_draws(values, effective)
+        if (
+            exact
+            and (scope.chosen or place < MOST_SOLVED)
+            and len(np.unique(values)) == len(values)
+        ):
+            with suppress(NoExactAnswer):
+                marginals[label] = exact[label]
+        yardsticks[label] = (
+            Yardstick.of_marginal(marginals[label])
+            if label in marginals
+            else Yardstick.of_draws(values, effective)
+        )
     dependence = None
     if len(standard.yardsticks) > 1:
         paired = values_at(density, points, _spread(list(standard.yardsticks)))

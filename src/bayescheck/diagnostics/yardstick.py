@@ -12,7 +12,9 @@ from bayescheck.reference.handwritten_scipy import is_discrete
 
 _TAIL = np.array([0.0005, 0.001, 0.002, 0.003, 0.005, 0.0075])
 LEVELS = np.concatenate([_TAIL, np.arange(1, 100) / 100, 1 - _TAIL[::-1]])
-_FAR = np.geomspace(1e-5, 3e-4, 7)
+BEYOND = 2e-5
+"""The mass of both tails past the last quantiles that are asked for."""
+_FAR = np.geomspace(BEYOND / 2, 3e-4, 7)
 _MOMENT_LEVELS = np.concatenate([_FAR, LEVELS, 1 - _FAR[::-1]])
 _UPPER = LEVELS > 0.5
 
@@ -52,10 +54,11 @@ class Yardstick:
             mean, sd = (_finite(each) for each in (marginal.mean(), marginal.std()))
             squares = ((wide - mean) / sd) ** 2
         quantiles = wide[len(_FAR) : -len(_FAR)]
-        under = quantiles - 1 if discrete else np.nextafter(quantiles, -np.inf)
-        cuts = np.where(_UPPER, under, quantiles)
+        # Rounding makes atoms too: a float holds 3% of Gamma(0.005) as zero.
+        rounding = np.maximum(np.spacing(np.abs(quantiles)), np.finfo(float).tiny)
+        cuts = quantiles - _UPPER if discrete else quantiles + np.where(_UPPER, -rounding, rounding)
         # Beyond the last level lies variance that a fit will hardly ever show.
-        unseen = 0.0 if discrete else max(0.98 - np.trapezoid(squares, _MOMENT_LEVELS), 0)
+        unseen = max(0.98 - np.trapezoid(squares, _MOMENT_LEVELS), 0)
         return cls(
             quantiles,
             cuts,

@@ -101,7 +101,10 @@ def _edges(truth: Yardstick, draws: Sequence[Array]) -> Array:
     low = max(marks[:, 0].min(), marks[:, 1].min() - reach)
     high = min(marks[:, 3].max(), marks[:, 2].max() + reach)
     if not truth.discrete:
-        return np.histogram_bin_edges([low, high], BINS)
+        # Narrow modes far apart need more bins than one wide one.
+        tenth = np.diff([truth.quantile(each) for each in np.linspace(0.05, 0.95, 10)]).min()
+        count = np.clip((high - low) / (1.5 * tenth or np.inf), BINS, 4 * BINS)
+        return np.histogram_bin_edges([low, high], int(count))
     width = np.ceil((high - low + 1) / BINS)
     return np.arange(np.floor(low), np.ceil(high) + 1 + width, width) - 0.5
 
