@@ -454,6 +454,12 @@ def heavy_tails():
 
 
 @case
+def joint_heavy_tails():
+    pm.MvStudentT("x", nu=1, mu=[1, 2, 3], scale=np.eye(3) + 0.5)
+    return Known(0.0, moments={"x[1]": (np.nan, np.nan)})
+
+
+@case
 def narrow_beside_wide():
     pm.NormalMixture("x", [0.999, 0.001], [0, 2.5], [1, 1e-7])
     return Known(0.0, moments={"x": 0.0025})

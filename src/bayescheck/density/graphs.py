@@ -10,6 +10,7 @@ from pymc.distributions.distribution import support_point
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
+from scipy.cluster.hierarchy import DisjointSet
 
 from bayescheck.core.errors import BayescheckError
 from bayescheck.density import families
@@ -115,6 +116,19 @@ class Graphs:
         while missing := set().union(*(self.parents[name] for name in kept)) - kept:
             kept |= missing
         return kept
+
+    def separate(self, factors: tuple[str, ...]) -> list[tuple[str, ...]]:
+        """`factors` in sets that share no free variable, so that their integrals multiply."""
+        if factors not in self.memo:
+            sets = DisjointSet(factors)
+            for name in factors:
+                for parent in self.parents[name]:
+                    sets.merge(name, parent)
+            parts: dict[str, list[str]] = {}
+            for name in factors:
+                parts.setdefault(sets[name], []).append(name)
+            self.memo[factors] = [tuple(part) for part in parts.values()]
+        return self.memo[factors]
 
     def reads(self, graph: Any) -> frozenset[str]:
         """The free variables that `graph`, a part of the model, takes directly."""

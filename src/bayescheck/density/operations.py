@@ -145,8 +145,20 @@ def _running(op: Any, source: Node) -> Node | None:
     axis = getattr(op, "axis", None)
     source, axis = (nodes.flat(source), 0) if axis is None else (source, axis % len(source.shape))
     if op.mode == "add":
-        return nodes.cumsum(source, axis)
+        return _running_sum(source, axis)
     return Node("cumprod", (source,), source.shape, lambda x: x.cumprod(axis), key=axis)
+
+
+def _running_sum(source: Node, axis: int) -> Node:
+    """With scales and drifts taken outside, which lets a Gaussian block recognise a random walk."""
+    if source.op in ("add", "sub"):
+        parts = (nodes.broadcast(each, source.shape) for each in source.inputs)
+        return apply(source.op, *(_running_sum(each, axis) for each in parts))
+    if source.op == "mul":
+        for scale, steps in (source.inputs, source.inputs[::-1]):
+            if scale.size == 1 and steps.shape == source.shape:
+                return apply("mul", scale, _running_sum(steps, axis))
+    return nodes.cumsum(source, axis)
 
 
 def _matrix(name: str, op: Any, inputs: list[Node]) -> Node | None:

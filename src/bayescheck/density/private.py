@@ -31,3 +31,8 @@ def normal_tail_argument(variable: Any) -> Any:
         step = step.owner.inputs[place]
     z = variable.owner.inputs[0].owner.inputs[0]
     return z if equal_computations([variable], [_std_normal_lccdf(z)], [z], [z]) else None
+
+
+def numba_function(function: Any) -> Any:
+    """What a function compiled by Numba calls: its inputs, then its shared values, unchecked."""
+    return function.vm.jit_fn

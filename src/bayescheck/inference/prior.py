@@ -86,14 +86,9 @@ def normalise(
 
 def _clusters(density: Density, doubtful: list[str]) -> list[list[str]]:
     """Factors of unknown mass, in sets that share no variable and so multiply."""
-    clusters: list[tuple[list[str], set[str]]] = []
-    for name in doubtful:
-        own = [name], density.graphs.with_ancestors([name])
-        for other in [each for each in clusters if each[1] & own[1]]:
-            clusters.remove(other)
-            own = other[0] + own[0], other[1] | own[1]
-        clusters.append(own)
-    return [names for names, _ in clusters]
+    reach = density.graphs.with_ancestors(doubtful)
+    parts = density.graphs.separate(tuple(name for name in density.factors if name in reach))
+    return [[name for name in part if name in doubtful] for part in parts]
 
 
 def bearing_on(density: Density, variables: set[str]) -> set[str]:
@@ -201,6 +196,8 @@ def _counted_mass(part: Density) -> tuple[float, float] | None:
     except forward.CANNOT_DRAW:
         return None
     log_total = float(special.logsumexp(log_weights))
+    if not math.isfinite(log_total):
+        return None
     effective = math.exp(2 * log_total - special.logsumexp(2 * log_weights))
     if not effective > 2000:
         return None

@@ -1,25 +1,30 @@
 """Coordinates in which a posterior is easy to integrate: whitened, with the tails pulled in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import linalg
 
-from bayescheck.core.arrays import Array
+from bayescheck.core.arrays import Array, LogDensity
 from bayescheck.numerics.modes import Mode
 
 # An axis is nearly linear within this many sds of a centre, and logarithmic beyond.
 BEND = 3.5
+SECOND_BEND = 9.0
 
 
 @dataclass(frozen=True)
 class Axis:
-    """t(z), a sum of arcsinh terms: one unit of t resolves each centre at its own scale."""
+    """t(z), a sum of arcsinh terms: one unit of t resolves each centre at its own scale.
+
+    An axis with `heavy` tails is bent a second time, so that few steps cover many decades.
+    """
 
     centres: Array
     scales: Array
+    heavy: bool = False
 
     @classmethod
     def resolving(cls, centres: Array, scales: Array) -> Self:
@@ -31,11 +36,16 @@ class Axis:
                 axis = cls(np.append(axis.centres, centre), np.append(axis.scales, 1 / needed))
         return axis
 
-    def forward(self, z: Array) -> Array:
+    def _once_bent(self, z: Array) -> Array:
         return BEND * np.arcsinh((z[..., None] - self.centres) / (BEND * self.scales)).sum(axis=-1)
 
+    def forward(self, z: Array) -> Array:
+        t = self._once_bent(z)
+        return SECOND_BEND * np.arcsinh(t / SECOND_BEND) if self.heavy else t
+
     def slope(self, z: Array) -> Array:
-        return (1 / np.hypot(self.scales, (z[..., None] - self.centres) / BEND)).sum(axis=-1)
+        slope = (1 / np.hypot(self.scales, (z[..., None] - self.centres) / BEND)).sum(axis=-1)
+        return slope / np.hypot(1, self._once_bent(z) / SECOND_BEND) if self.heavy else slope
 
     @cached_property
     def _table(self) -> tuple[Array, Array]:
@@ -46,6 +56,7 @@ class Axis:
 
     def backward(self, t: Array) -> Array:
         if len(self.centres) == 1:
+            t = SECOND_BEND * np.sinh(t / SECOND_BEND) if self.heavy else t
             return self.centres[0] + BEND * self.scales[0] * np.sinh(t / BEND)
         z = np.interp(t, *self._table)
         for _ in range(4):
@@ -89,6 +100,18 @@ class Chart:
         log_cells = self.from_points(np.array([mode.point for mode in modes]))[1]
         volumes = np.array([mode.log_mass - mode.log_density for mode in modes])
         return float(np.logaddexp.reduce(volumes - log_cells))
+
+    def for_tails_of(self, log_density: LogDensity) -> Self:
+        """The chart with its axes marked heavy where 1000 sds away there is still some density."""
+        size = len(self.axes)
+        far = np.diag([1e3 * axis.scales[0] for axis in self.axes])
+        logs = log_density(self.placed(np.concatenate([np.zeros((1, size)), far, -far])))
+        heavy = (logs[1:] > logs[0] - 45).reshape(2, size).any(axis=0)
+        axes = (
+            replace(a, heavy=bool(h and len(a.centres) == 1))
+            for a, h in zip(self.axes, heavy, strict=True)
+        )
+        return replace(self, axes=tuple(axes))
 
     @cached_property
     def log_volume(self) -> float:

@@ -44,7 +44,10 @@ class Lattice(Rule):
     @property
     def truncation(self) -> float:
         """The share of the mass that may lie beyond the fringe, if the tails are a Cauchy's."""
-        return float(self.weights[self.fringe | self.at_cliff].sum()) * (1 + BEND / self.step)
+        weights = self.weights
+        return float(
+            weights[self.fringe].sum() * (1 + BEND / self.step) + weights[self.at_cliff].sum()
+        )
 
     def profile(self) -> Profile:
         """The marginal of the chart's first coordinate, by a spline through its log."""
@@ -119,8 +122,10 @@ def spread(
     while len(fresh):
         budget.spend(ROUND_SECONDS + len(fresh) * node_seconds + 3e-9 * len(known))
         cells = packing.unpack(fresh)
-        points, log_cells = _nodes(chart, step, shift, cells)
-        logs = integrand.log_density(points) + log_cells + size * math.log(step)
+        with np.errstate(all="ignore"):
+            points, log_cells = _nodes(chart, step, shift, cells)
+            logs = integrand.log_density(points) + log_cells + size * math.log(step)
+        logs = np.where(logs < np.inf, logs, -np.inf)
         batches.append((fresh, points, logs))
         known = np.sort(np.concatenate([known, fresh]), kind="stable")
         total = float(np.logaddexp(total, log_sum(logs)))

@@ -65,7 +65,7 @@ class Integral:
         if integrand.size == 1:
             return _own_profile(integrand, self.fine)
         order = np.append(coordinate, np.delete(np.arange(integrand.size), coordinate))
-        chart = Chart.around(self.survey.modes, order)
+        chart = Chart.around(self.survey.modes, order).for_tails_of(integrand.log_density)
         cheap = _seconds(integrand, self.fine) < TRIFLE
         # Interpolation needs a finer step than summation does, but only along the first axis.
         closer = 3.0 if cheap else 1.5
@@ -107,10 +107,10 @@ def integrate(
     allowance = LATTICE_SECONDS.get(integrand.size, math.inf)
     allowance = max(allowance, 40 * 12**integrand.size * integrand.cost)
     share = Budget(min(allowance, budget.seconds * (0.7 if has_panels else 1)), budget.advance)
-    before, guess = share.seconds, survey.modes[0].log_mass
+    before, guess, lost = share.seconds, survey.modes[0].log_mass, 0.0
     try:
         for coarse, fine, error in _lattices(integrand, survey, tolerance, share):
-            guess = fine.log_total
+            guess, lost = fine.log_total, float(fine.weights[fine.at_cliff].sum())
             if error <= tolerance - rounding:
                 return Integral(integrand, survey, tolerance, fine, coarse, error + rounding)
     except Unbounded:
@@ -118,10 +118,10 @@ def integrate(
     except Unconfirmed:
         if not has_panels:
             raise
+    budget.spend(before - share.seconds)
     if not has_panels:
         raise Unconfirmed(f"the density is not smooth enough for {integrand.size} dimensions")
-    budget.spend(before - share.seconds)
-    return _by_panels(integrand, survey, tolerance, rounding, guess, budget)
+    return _by_panels(integrand, survey, tolerance, rounding + lost, guess, budget)
 
 
 def _coordinate_rounding(survey: Survey) -> float:
@@ -159,13 +159,14 @@ def _lattices(
     """Ever finer pairs of lattices, with the error that their disagreement implies."""
     size, modes = integrand.size, survey.modes
     chart = Chart.around(modes, np.arange(size))
+    chart = chart.for_tails_of(integrand.log_density) if size > 1 else chart
     # The step at which a Normal's error, 2 exp(-2 pi^2 / step^2) on each axis, is well inside.
     step = math.pi * math.sqrt(2 / math.log(200 * size / min(tolerance, 1e-4)))
     step *= 0.6 if size == 1 else 1.0
     ball = math.pi ** (size / 2) / math.gamma(size / 2 + 1) * (6 / step) ** size
     expected = ball * (integrand.cost + NODE_SECONDS * size)
     budget.require(expected)
-    neglect = _neglect(tolerance) * (1e-3 if expected < TRIFLE / 10 else 1)
+    neglect = _neglect(tolerance) * (1e-3 if expected < TRIFLE / 10 and size < 3 else 1)
     coarse = spread(
         integrand, chart, step, _shift(size, step), _seeds(survey, chart, neglect), neglect, budget
     )
@@ -180,13 +181,12 @@ def _lattices(
         gap = _disagreement(coarse, fine)
         # At a kink the error falls slowly and erratically, and one agreement may be luck.
         yield coarse, fine, 2 * (max(gap, earlier) if kinked else gap) + fine.truncation
-        if (
-            kinked
-            and size in NODES
-            and gap > max(earlier / 4, 10 * tolerance) / 1.0001
-            and earlier < math.inf
-        ):
+        if kinked and size in NODES and gap > max(earlier / 4, 10 * tolerance):
             return
+        if tolerance < gap < 0.3:
+            # Give up now if even a Normal's rate of convergence would come too late.
+            finer = math.sqrt(math.log(tolerance) / math.log(gap))
+            budget.require(_seconds(integrand, fine) * finer**size)
         coarse, earlier = fine, gap
 
 

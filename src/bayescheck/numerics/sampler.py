@@ -4,6 +4,7 @@ import math
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.stats import qmc
 
 from bayescheck.core.arrays import Array
@@ -60,26 +61,37 @@ class Sampler:
         assert best is not None
         return best
 
-    def _weighted(self, uniform: Array) -> tuple[Array, Array]:
+    @cached_property
+    def _sketch(self) -> "_Sketch | None":
         integral = self._integral
         assert integral is not None
-        mixture = self._proposal[0]
-        t = mixture.from_uniform(uniform)
+        costly = integral.integrand.cost > 2e-5 and integral.integrand.size <= 3
+        return _Sketch(integral.fine) if costly and isinstance(integral.fine, Lattice) else None
+
+    def _log_target(self, t: Array) -> Array:
+        """The normalised log density of t."""
+        integral = self._integral
+        assert integral is not None
         with np.errstate(all="ignore"):
             points, log_cells = integral.chart.to_points(t)
             logs = integral.integrand.log_density(points) + log_cells - integral.log_total
-            return points, np.nan_to_num(logs - mixture.log_density(t), nan=-np.inf, posinf=-np.inf)
+        return np.where(logs < np.inf, logs, -np.inf)
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         if self._integral is None:
             return np.zeros((count, 0))
-        size, bound = self._integral.integrand.size, self._proposal[1]
+        size, (mixture, bound) = self._integral.integrand.size, self._proposal
         kept = np.zeros((0, size))
         while len(kept) < count:
             tries = int(min((count - len(kept)) * math.exp(min(bound, 20)) * 1.05 + 20, 2**19))
-            points, log_ratios = self._weighted(rng.random((tries, size + 2)))
-            kept = np.concatenate([kept, points[-rng.exponential(size=tries) < log_ratios - bound]])
-        return kept[:count]
+            t = mixture.from_uniform(rng.random((tries, size + 2)))
+            needed = mixture.log_density(t) + bound - rng.exponential(size=tries)
+            logs, margins = self._sketch(t) if self._sketch else (np.zeros(tries), np.inf)
+            # A costly density is evaluated only where its sketch leaves the outcome in doubt.
+            doubtful = ~(np.abs(logs - needed) > margins)
+            logs[doubtful] = self._log_target(t[doubtful])
+            kept = np.concatenate([kept, t[logs > needed]])
+        return self._integral.chart.to_points(kept[:count])[0]
 
     def cloud(self, most: int = 2**19) -> tuple[Array, Array]:
         """Weighted Sobol points, for what the nodes cannot integrate: steps and indicators."""
@@ -90,10 +102,44 @@ class Sampler:
         power = min(power, max(int(math.log2(most + 1)), 11))
         if power not in self._clouds:
             uniform = qmc.Sobol(integrand.size + 2, rng=0).random_base2(power) + 2.0**-31
-            points, log_ratios = self._weighted(uniform)
+            mixture = self._proposal[0]
+            t = mixture.from_uniform(uniform)
+            log_ratios = self._log_target(t) - mixture.log_density(t)
             kept = log_ratios > -60
-            self._clouds[power] = points[kept], normalised(log_ratios[kept])
+            points = self._integral.chart.to_points(t[kept])[0]
+            self._clouds[power] = points, normalised(log_ratios[kept])
         return self._clouds[power]
+
+
+class _Sketch:
+    """A polynomial through the log density at a lattice's central nodes, with a margin of error."""
+
+    DEGREE = 6
+    DEPTH = 7.0
+
+    def __init__(self, lattice: Lattice) -> None:
+        size = lattice.t.shape[1]
+        logs = lattice.log_weights - size * math.log(lattice.step) - lattice.log_total
+        self._lowest = logs.max() - self.DEPTH
+        central = logs > self._lowest - 3
+        self._t, self._reach = lattice.t[central], lattice.step
+        self._tree = KDTree(self._t)
+        powers = np.array(list(np.ndindex(*[self.DEGREE + 1] * size)))
+        self._powers = powers[powers.sum(axis=1) <= self.DEGREE]
+        design = self._design(self._t)
+        self._series = np.linalg.lstsq(design, logs[central])[0]
+        enough = len(design) > 2 * len(self._powers)
+        self._margin = 3 * np.abs(design @ self._series - logs[central]).max() if enough else np.inf
+
+    def _design(self, t: Array) -> Array:
+        scaled = (t - self._t.mean(axis=0)) / np.ptp(self._t, axis=0).clip(1)
+        tables = [np.vander(each, self.DEGREE + 1, increasing=True) for each in scaled.T]
+        return math.prod(table[:, each] for table, each in zip(tables, self._powers.T, strict=True))
+
+    def __call__(self, t: Array) -> tuple[Array, Array]:
+        logs = self._design(t) @ self._series
+        among_nodes = self._tree.query(t, distance_upper_bound=self._reach)[0] < np.inf
+        return logs, np.where(among_nodes & (logs > self._lowest), self._margin + 1e-3, np.inf)
 
 
 def _bound(log_ratios: Array, shares: Array) -> float:

@@ -26,7 +26,7 @@ class Survey:
 
 def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
     log_density, cost = integrand.log_density, integrand.cost
-    budget.spend(integrand.searched * cost)
+    budget.require(integrand.searched * cost - 1.0)
     starts = integrand.starts(integrand.searched)
     heights = log_density(starts)
     modes = find_modes(log_density, starts, cost=cost, values=heights)

@@ -12,11 +12,13 @@ from bayescheck.core.arrays import Array
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.gradient import adjoints
 from bayescheck.density.algebra.nodes import Node
+from bayescheck.density.algebra.pointwise import substituted
 from bayescheck.density.algebra.program import Program
 from bayescheck.density.algebra.shrinking import Term
 from bayescheck.density.algebra.structure import degrees, tangents
 from bayescheck.density.density import Variable
 from bayescheck.numerics.arrow import Arrow, Factors
+from bayescheck.reference.basis import Basis
 from bayescheck.reference.pool import Collector, Layer, Pool, Redraw
 
 
@@ -99,15 +101,15 @@ class Slopes:
 
 
 class _Product:
-    """The sum of `weight` * `left` * `right`, and its part in the precision matrix."""
+    """The sum of `weight` times two `sides`, or one squared, and its part in the precision."""
 
-    def __init__(self, weight: Node, left: Node, right: Node, pool: Pool, columns: Array) -> None:
-        self.weight, self.sides = nodes.flat(weight), [left] if left is right else [left, right]
+    def __init__(self, weight: Node, sides: list[Node], pool: Pool, columns: Array) -> None:
+        self.weight, self.sides = nodes.flat(weight), sides
         patterns = [pool.dependence(side)[:, columns] for side in self.sides]
         self.pattern = sparse.csr_array(patterns[0] + patterns[-1])
         self.used = np.flatnonzero(self.pattern.sum(axis=0))
         self.pairs = float((np.diff(self.pattern.indptr).astype(float) ** 2).sum()) / 2
-        self.dense_flops = left.size * len(self.used) ** 2
+        self.dense_flops = weight.size * len(self.used) ** 2
         self.dense = self.pairs > self.dense_flops / 60
 
     def links(self) -> Any:
@@ -161,7 +163,14 @@ class Gaussian(Layer):
         pulled = adjoints(pool.terms, lambda node: degree[node] > 0)[0]
         self._leaves = [node for node in pulled if node.op == "columns"]
         self._gradient = Program([nodes.flat(pulled[leaf]) for leaf in self._leaves])
-        self._products = list(self._find_products(degree))
+        found = list(self._find_products(degree))
+        sides = [side for _, *pair in found for side in pair]
+        self.basis = Basis.of(sides, block)
+        rewritten = iter(substituted(sides, self.basis.replacements))
+        self._products = [
+            _Product(weight, [next(rewritten) for _ in pair], pool, self.columns)
+            for weight, *pair in found
+        ]
         self._weights = Program([product.weight for product in self._products])
         sides = [side for product in self._products for side in product.sides]
         self._slopes = Slopes(sides, block, pool.dependence.size)
@@ -176,16 +185,12 @@ class Gaussian(Layer):
     def degrees(self, outputs: list[Node]) -> dict[Node, float]:
         return degrees(outputs, {each.columns.start for each in self.block})
 
-    def _find_products(self, degree: dict[Node, float]) -> Iterator[_Product]:
+    def _find_products(self, degree: dict[Node, float]) -> Iterator[tuple[Node, ...]]:
+        """Each weight, with the affine node whose square it multiplies, or with the two factors."""
         quadratic = [term for term in self.pool.terms if degree[term.node] == 2]
         for node, weight in adjoints(quadratic, lambda node: degree[node] == 2)[0].items():
             if node.op in ("square", "mul") and all(degree[each] == 1 for each in node.inputs):
-                left, right = (
-                    nodes.broadcast(each, node.shape) for each in (node.inputs[0], node.inputs[-1])
-                )
-                yield _Product(
-                    weight, left, left if node.op == "square" else right, self.pool, self.columns
-                )
+                yield weight, *(nodes.broadcast(each, node.shape) for each in node.inputs)
 
     @property
     def _directions(self) -> int:
@@ -225,20 +230,29 @@ class Gaussian(Layer):
         gradient = np.zeros(points.shape)
         for leaf, value in zip(self._leaves, self._gradient(points), strict=True):
             gradient[:, leaf.detail] += value.T
-        return factors.whiten(gradient[:, self.columns, None])
+        return factors.whiten((gradient[:, self.columns] @ self.basis.matrix)[..., None])
+
+    def coloured(self, factors: Factors, white: Array) -> Array:
+        """Offsets (count, block, k) from the mean; standard Normal `white` makes them draws."""
+        offsets = factors.colour(white)
+        if not self.basis.replacements:
+            return offsets
+        moved = self.basis.matrix @ offsets.swapaxes(0, 1).reshape(len(self.columns), -1)
+        return moved.reshape(len(self.columns), len(offsets), -1).swapaxes(0, 1)
 
     def _at_mean(self, points: Array) -> tuple[Array, Factors, Array]:
         """The points with the block near its mean, and the whitened step that rounding has left."""
         points = points.copy()
         points[:, self.columns] = 0.0
         factors = self._factored(points)
-        points[:, self.columns] = factors.colour(self._pull(points, factors))[..., 0]
+        points[:, self.columns] = self.coloured(factors, self._pull(points, factors))[..., 0]
         return points, factors, self._pull(points, factors)
 
     def log_integrals(self, points: Array) -> Array:
         points, factors, rest = self._at_mean(points)
         left = (rest**2).sum(axis=(1, 2)) / 2
         volume = len(self.columns) / 2 * math.log(2 * math.pi) - factors.log_root
+        volume += self.basis.log_determinant
         total = self.by_group(points) + left + volume
         # Where the first step missed by much, the sum is a difference of large, inexact numbers.
         trusted = left * factors.rounding < 0.05 + 1e-6 * np.abs(total)
@@ -247,13 +261,13 @@ class Gaussian(Layer):
     def centred(self, points: Array) -> tuple[Array, Factors]:
         """The points with the block at its conditional mean, and its precision's factors."""
         points, factors, rest = self._at_mean(points)
-        points[:, self.columns] += factors.colour(rest)[..., 0]
+        points[:, self.columns] += self.coloured(factors, rest)[..., 0]
         return points, factors
 
     def filled(self, points: Array, rng: np.random.Generator) -> Array:
         points, factors = self.centred(points)
         white = rng.normal(size=(len(points), len(self.columns), 1))
-        points[:, self.columns] += factors.colour(white)[..., 0]
+        points[:, self.columns] += self.coloured(factors, white)[..., 0]
         return points
 
     def errors(self, points: Array, redraw: Redraw) -> Array:
@@ -275,7 +289,8 @@ class Affine:
         # blocks of the band can share a direction, if no element uses two blocks.
         inside = np.flatnonzero(arrow.blocks >= 0)
         blocks = nodes.scatter_matrix(arrow.blocks[inside], arrow.blocks.max() + 1).astype(bool)
-        touched = layer.pool.dependence(node)[:, layer.columns[inside]] @ blocks.T
+        uses = layer.pool.dependence(node)[:, layer.columns] @ layer.basis.matrix.astype(bool)
+        touched = uses[:, inside] @ blocks.T
         owner = arrow.blocks[arrow.order[: arrow.inner]]
         within = np.zeros(arrow.inner, int)
         order = np.argsort(owner, kind="stable")
@@ -296,5 +311,7 @@ class Affine:
                 np.equal.outer(self._direction, some) * 1.0,
                 (len(points), len(self._direction), len(some)),
             )
-            variance = variance + (self._slopes(points, factors.colour(white))[0] ** 2).sum(axis=1)
+            variance = variance + (
+                self._slopes(points, self._layer.coloured(factors, white))[0] ** 2
+            ).sum(axis=1)
         return self._value(points)[0], np.sqrt(variance)

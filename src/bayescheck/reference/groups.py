@@ -145,27 +145,24 @@ class Groups(Layer):
         steps[active] = 0.0
         return _Frames(centres + steps, roots)
 
-    def _summed(
-        self, points: Array, frames: _Frames, step: float, core: float
-    ) -> tuple[Array, Array]:
-        """The log integrals, and how many rings each point needed."""
+    def _summed(self, points: Array, frames: _Frames, step: float, core: float) -> Array:
+        """The log integrals, over as many rings as each point needs."""
         total = np.full((len(self.members), len(points)), -np.inf)
-        active, rings = np.arange(len(points)), np.zeros(len(points), int)
+        active = np.arange(len(points))
         neglect = math.log(2e-7 * (step / FIRST_STEP) ** 6 / len(self.members) ** 0.5 + 1e-14)
-        for t, outermost in _rings(self.width, step, core):
+        for ring, (t, outermost) in enumerate(_rings(self.width, step, core)):
             logs = self._logs_in_t(points[active], frames[active], t[:, None, None])
             total[:, active] = np.logaddexp(total[:, active], log_sum(logs, axis=0))
-            rings[active] += 1
             # The next ring is taken to fall by at least the factor of a Normal's at 3 sds.
-            beyond = logs[outermost].max(axis=0) - (3 * step if rings[active[0]] == 1 else 0)
+            beyond = logs[outermost].max(axis=0) - (0 if ring else 3 * step)
             active = active[(beyond > total[:, active] + neglect).any(axis=0)]
             if not len(active):
                 break
         total[:, active] = np.nan
-        return total + frames.log_volumes + self.width * math.log(step), rings
+        return total + frames.log_volumes + self.width * math.log(step)
 
     def log_integrals(self, points: Array) -> Array:
-        total = self._summed(points, self._frames(points), self.step, CORE)[0]
+        total = self._summed(points, self._frames(points), self.step, CORE)
         return np.where(total < np.inf, total, -np.inf)
 
     def errors(self, points: Array, redraw: Redraw) -> Array:
@@ -176,10 +173,10 @@ class Groups(Layer):
             own = self._frames(part)
             found = self._frames(part, np.nan_to_num(starts[rows]))
             reach = CHECKED_REACH[self.width]
-            finer = self._summed(part, own, step, reach)[0]
+            finer = self._summed(part, own, step, reach)
             # From another start a rule may be ill placed and fall short; only a gain counts.
             gained = np.nan_to_num(
-                self._summed(part, found, step / 2 ** (2 - self.width), CORE)[0] - finer
+                self._summed(part, found, step / 2 ** (2 - self.width), CORE) - finer
             )
             elsewhere = self._moved_away(own, found)
             gaps = np.abs((finer - self.log_integrals(part)).sum(axis=0))
@@ -218,14 +215,16 @@ class Groups(Layer):
 
     def _grid(self, points: Array, step: float, depth: float) -> tuple[_Frames, Array, Array]:
         """A square grid that holds every group's mass: frames, t, and log densities in t."""
-        frames = self._frames(points)
-        rings = int(self._summed(points, frames, self.step, CORE)[1].max())
-        reach = np.abs(_rings(self.width, self.step, CORE)[rings - 1][0]).max() + depth
-        axis = step * np.arange(-math.ceil(reach / step), math.ceil(reach / step) + 1)
-        t = np.stack(np.meshgrid(*[axis] * self.width, indexing="ij"), axis=-1).reshape(
-            -1, self.width
-        )
-        return frames, t, self._logs_in_t(points, frames, t[:, None, None])
+        frames, reach = self._frames(points), CORE + 0.7
+        while True:
+            half = math.ceil((reach + depth) / step)
+            axes = np.meshgrid(*[step * np.arange(-half, half + 1)] * self.width, indexing="ij")
+            t = np.stack(axes, axis=-1).reshape(-1, self.width)
+            logs = self._logs_in_t(points, frames, t[:, None, None])
+            rim = logs[np.abs(t).max(axis=1) >= reach - step].max(axis=0)
+            if not (rim > logs.max(axis=0) - 13).any() or reach > FARTHEST / self.width**2:
+                return frames, t, logs
+            reach *= 1.5
 
     def expanded(self, points: Array, step: float, depth: float) -> tuple[Array, Array]:
         """Each point on a square grid of its groups, with their conditional probabilities."""
@@ -235,7 +234,7 @@ class Groups(Layer):
 
     def filled(self, points: Array, rng: np.random.Generator) -> Array:
         """By rejection from a t distribution, under a bound read off the grid."""
-        frames, t, logs = self._grid(points, min(self.step, 0.7), 0.0)
+        frames, t, logs = self._grid(points, 1.2 * self.step, 0.0)
         shares = special.softmax(logs, axis=0)
         centres = np.einsum("ngc,nw->cgw", shares, t)
         scales = np.sqrt(np.einsum("ngc,nw->cgw", shares, t**2) - centres**2)

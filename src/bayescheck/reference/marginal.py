@@ -89,7 +89,8 @@ class Continuous(Marginal):
         below = np.append(0.0, masses.cumsum())
         above = np.append(masses[::-1].cumsum()[::-1], 0.0)
         first, last = np.flatnonzero(masses > 1e-280)[[0, -1]]
-        kept = np.flatnonzero(np.isfinite(knots) & np.append(np.diff(knots) > 1e-290, True))
+        knots = knots.clip(-1e300, 1e300)
+        kept = np.flatnonzero(np.append(np.diff(knots) > 1e-290, True))
         kept = kept[(kept >= first) & (kept <= last + 1)]
         self._knots, self._below, self._above = knots[kept], below[kept], above[kept]
 

@@ -173,8 +173,8 @@ class _NormalModel:
         points = np.zeros((count, self.density.size))
         for layer in self.layers:
             factors = layer.centred(self._at_unit)[1]
-            points[:, layer.columns] = factors.colour(
-                rng.normal(size=(1, len(layer.columns), count))
+            points[:, layer.columns] = layer.coloured(
+                factors, rng.normal(size=(1, len(layer.columns), count))
             )[0].T
         if self.dispersion:
             precision = rng.gamma(self.shape, 1 / self.rate, (count, 1))

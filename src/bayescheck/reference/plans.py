@@ -23,7 +23,7 @@ EVALUATIONS = (1, 400, 2_000, 14_000, 80_000, 300_000, 900_000)
 FEW = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     """`layers`, innermost first, leave `rest` as a density of the columns `outer`.
 
@@ -41,6 +41,10 @@ class Plan:
     @property
     def seconds(self) -> float:
         return EVALUATIONS[len(self.outer)] * (self.rest.cost + 1e-7 * len(self.outer))
+
+    @property
+    def has_groups(self) -> bool:
+        return any(isinstance(layer, Groups) for layer in self.layers)
 
     def eliminated(self, layer: Layer, rest: Pool) -> "Plan":
         outer = np.setdiff1d(self.outer, layer.members)
@@ -66,8 +70,7 @@ def plans(density: Density, blocks: bool) -> tuple[list[Plan], int]:
 
     def rank(plan: Plan) -> tuple[bool, float]:
         # A few parameters are safest with the quadrature, which searches and sees kinks.
-        grouped = any(isinstance(layer, Groups) for layer in plan.layers)
-        return grouped and (~density.discrete[start.outer]).sum() <= FEW, plan.seconds
+        return plan.has_groups and (~density.discrete[start.outer]).sum() <= FEW, plan.seconds
 
     return sorted(found, key=rank), fewest
 

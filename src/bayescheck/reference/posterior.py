@@ -1,4 +1,4 @@
-"""The exact posterior of a density: its closed forms, times a numerical solution of the rest."""
+"""The exact posterior of a density: the product of those of its separate parts."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -15,10 +15,15 @@ from bayescheck.reference.conjugate import conjugate
 from bayescheck.reference.marginal import Continuous, Discrete
 from bayescheck.reference.normal_model import normal_model
 from bayescheck.reference.quantities import Quantities
-from bayescheck.reference.solve import Solution, solved
+from bayescheck.reference.solve import Solution, default_tolerance, solved
 from bayescheck.reference.tables import Table
 
 MOST_NAMED = 4
+
+
+def _abridged(items: list[str]) -> list[str]:
+    more = len(items) - MOST_NAMED
+    return [*items[:MOST_NAMED], f"{more} more"] if more > 1 else items
 
 
 class Posterior:
@@ -26,21 +31,22 @@ class Posterior:
 
     def __init__(self, density: Density, tolerance: float | None, budget: Budget) -> None:
         self.density = density
-        found = (conjugate(density, variable.name) for variable in density.variables)
-        self.closed: list[ClosedForm] = [form for form in found if form]
-        done = {name for form in self.closed for name in form.factors}
-        self.solution: Solution | None = None
-        if rest := [name for name in density.factors if name not in done]:
-            part = density.part(rest)
-            if form := normal_model(part):
+        self.closed: list[ClosedForm] = []
+        self.solutions: list[Solution] = []
+        parts = density.graphs.separate(density.factors)
+        tolerance = tolerance or default_tolerance(int((~density.discrete).sum()))
+        for factors in parts:
+            free = [name for name in factors if name in density.graphs.free]
+            form = conjugate(density, free[0]) if len(free) == 1 else None
+            if form := form or normal_model(part := density.part(factors)):
                 self.closed.append(form)
             else:
-                self.solution = solved(part, tolerance, budget)
+                self.solutions.append(solved(part, tolerance / len(parts), budget))
         self.log_integral = sum(form.log_z for form in self.closed)
-        self.error = sum(form.error for form in self.closed)
-        if self.solution:
-            self.log_integral += self.solution.rule.log_total
-            self.error += self.solution.error
+        self.log_integral += sum(each.rule.log_total for each in self.solutions)
+        self.error = sum(each.error for each in self.closed) + sum(
+            each.error for each in self.solutions
+        )
         self.families: dict[str, Family] = {
             name: family for form in self.closed for name, family in form.families.items()
         }
@@ -52,21 +58,19 @@ class Posterior:
     @property
     def method(self) -> str:
         named = [f"{name} ~ {family}" for name, family in self.families.items()]
-        named[MOST_NAMED:] = [f"{len(named) - MOST_NAMED} more"] * (len(named) > MOST_NAMED)
-        parts = [f"closed form: {', '.join(named)}"] if named else []
-        return (
-            "; ".join(parts + ([self.solution.description] if self.solution else []))
-            or "nothing to integrate"
-        )
+        parts = [f"closed form: {', '.join(_abridged(named))}"] if named else []
+        routes = [each.description for each in self.solutions if each.density.size]
+        return "; ".join(parts + _abridged(routes)) or "no parameters to integrate"
 
     def points(self, count: int, rng: np.random.Generator, density: Density | None = None) -> Array:
-        """Independent draws, as points of `density`: this one's, or a separate part of it."""
-        density, solution = density or self.density, self.solution
-        names = {variable.name for variable in density.variables}
-        points = np.zeros((count, density.size))
-        for form in (each for each in self.closed if names & set(each.families)):
+        """Independent draws, as points of `density`: this one's, or some separate parts of it."""
+        density = density or self.density
+        points, factors = np.zeros((count, density.size)), set(density.factors)
+        for form in (each for each in self.closed if factors.issuperset(each.factors)):
             density.place(form.draw(count, rng), points)
-        if solution and any(each.name in names for each in solution.density.variables):
+        for solution in (
+            each for each in self.solutions if factors.issuperset(each.density.factors)
+        ):
             drawn = solution.completed(solution.sampler.draws(count, rng), rng)
             for variable in solution.density.variables:
                 points[:, density[variable.name].columns] = drawn[:, variable.columns]
@@ -74,18 +78,14 @@ class Posterior:
 
     def quantities(self, variables: Iterable[str]) -> Quantities:
         """For functions of `variables`: they need only the parts of the model that hold those."""
-        variables, solution = set(variables), self.solution
-        forms = [form for form in self.closed if variables & set(form.families)]
-        factors = {name for form in forms for name in form.factors}
-        if solution and (variables - set(self.families) or not forms):
-            factors |= set(solution.density.factors)
-        key = frozenset(factors)
+        parts = self.density.graphs.separate(self.density.factors)
+        key = frozenset(
+            name for part in parts if set(part).intersection(variables) for name in part
+        )
         if key not in self._quantities:
-            alone = solution if not forms else None
-            part = alone.density if alone else self.density.part(factors)
-            self._quantities[key] = Quantities(
-                part, alone, lambda n, rng: self.points(n, rng, part)
-            )
+            own = next((each for each in self.solutions if key == set(each.density.factors)), None)
+            part = own.density if own else self.density.part(key)
+            self._quantities[key] = Quantities(part, own, lambda n, rng: self.points(n, rng, part))
         return self._quantities[key]
 
     def _quantities_of(self, name: str) -> Quantities:

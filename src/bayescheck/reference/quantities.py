@@ -51,7 +51,7 @@ class Quantities:
 
     def _solved(self, blocks: bool) -> Solution | None:
         try:
-            return solved(self.density, None if blocks else 1e-5, Budget(SECONDS), blocks)
+            return solved(self.density, 1e-5, Budget(SECONDS), blocks)
         except NoExactAnswer:
             return None
 

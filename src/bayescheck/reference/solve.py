@@ -1,7 +1,7 @@
 """Carrying out a plan: the quadrature, and the check of each inner rule at its nodes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,6 +22,8 @@ from bayescheck.reference.plans import Plan, plans, summed, whole
 from bayescheck.reference.pool import ELEMENTS_AT_ONCE, Layer
 
 MOST_PLANS = 3
+GLANCE = 0.15
+QUICK = 0.6
 NODES_CHECKED = 24
 INSTEAD = "Call `bc.evidence(model)` for an estimate with an error bar."
 
@@ -57,7 +59,7 @@ class Solution:
         if count:
             kind = "global parameter" if plan.layers else "parameter"
             parts.append(f"{count} {kind}{'s' * (count > 1)} by quadrature")
-        return "; ".join(parts) or "no parameters to integrate"
+        return "; ".join(parts)
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -103,42 +105,50 @@ def _names(density: Density, columns: Array) -> str:
     return ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
 
 
-def solved(
-    density: Density, tolerance: float | None, budget: Budget, blocks: bool = True
-) -> Solution:
+def solved(density: Density, tolerance: float, budget: Budget, blocks: bool = True) -> Solution:
     """Raises `NoExactAnswer` unless some plan's result is confirmed within `tolerance`."""
     candidates, fewest = plans(density, blocks)
     if not candidates:
         raise NoExactAnswer(_out_of_reach(density, fewest))
-    if candidates[0].layers:
+    if candidates[0].layers or not density.size:
         # Layers read NaN as zero density; the whole density refuses one that is the model's fault.
-        count = int(min(1024, 2**16 / density.size, 0.02 / density.cost)) + 2
+        count = int(min(1024, 2**16 / (density.size + 1), 0.02 / density.cost)) + 2
         density.log_density(density.starts(count, np.random.default_rng(0)))
-    required = tolerance or default_tolerance(int((~density.discrete).sum()))
-    reason = "it would take too long"
-    for plan in candidates[:MOST_PLANS]:
+    reasons = []
+    for plan, aim, seconds in _attempts(candidates[:MOST_PLANS], tolerance):
         if plan.seconds > 1.5 * budget.seconds:
             continue
-        # Where few parameters are left, more digits than were asked for cost next to nothing.
-        generous = tolerance is None and len(plan.outer) <= 2 and required > 1e-6
-        for aim in (1e-6, required) if generous else (required,):
-            share = Budget(budget.seconds / (1 if aim == required else 3), budget.advance)
-            before = share.seconds
-            try:
-                return _carried_out(Outer(density, plan), aim, share)
-            except Unbounded as error:
-                if error.certain and aim == required:
-                    raise DivergentIntegral(_divergence(density, plan, error)) from None
-                reason = f"the tail {_direction(density, plan, error)} is too heavy to follow"
-            except Unconfirmed as error:
-                reason = str(error)
-            budget.seconds -= before - share.seconds
+        share = Budget(allowed := min(seconds, budget.seconds), budget.advance)
+        try:
+            return _carried_out(Outer(density, plan), aim, share)
+        except Unbounded as error:
+            if error.certain:
+                raise DivergentIntegral(_divergence(density, plan, error)) from None
+            reasons.append(f"the tail {_direction(density, plan, error)} is too heavy to follow")
+        except Unconfirmed as error:
+            reasons.append(str(error))
+        budget.seconds -= allowed - share.seconds
+    reason = reasons[-1] if reasons else "it would take too long"
     over = _names(
         density, candidates[0].outer if len(candidates[0].outer) else np.arange(density.size)
     )
     raise NoExactAnswer(
         f"The integral over {over or 'the model'} cannot be confirmed: {reason}. {INSTEAD}"
     )
+
+
+def _attempts(candidates: list[Plan], tolerance: float) -> Iterator[tuple[Plan, float, float]]:
+    """Plans to try, each with a tolerance and the most seconds that it may take."""
+    grouped = [plan for plan in candidates[1:] if plan.seconds < QUICK and plan.has_groups]
+    if grouped and not candidates[0].layers:
+        # A funnel is slow work for the quadrature, and easy once its parameters are grouped.
+        yield candidates[0], min(tolerance, 1e-6), GLANCE
+        candidates = grouped + [plan for plan in candidates if plan not in grouped]
+    for plan in candidates:
+        # Where few parameters are left, more digits than were asked for cost next to nothing.
+        if len(plan.outer) <= 2 and tolerance > 2e-6 and plan.seconds < QUICK:
+            yield plan, 1e-6, 4 * QUICK
+        yield plan, tolerance, math.inf
 
 
 def _out_of_reach(density: Density, fewest: int) -> str:

@@ -48,7 +48,7 @@ def of_profile(conditional: Conditional, element: int) -> Table | None:
     t, masses = _cells(profile)
     points = np.tile(solution.integral.survey.modes[0].point, (len(t), 1))
     points[:, used[0]] = profile.position(t)
-    values = Program([node])(outer.widened(points))[0][0].astype(float)
+    values = Program([node])(outer.widened(points))[0][0].astype(float).clip(-1e300, 1e300)
     error = profile.error + solution.error
     for order in (slice(None), slice(None, None, -1)):
         rises = np.diff(values[order])

@@ -249,7 +249,7 @@ REDUCTIONS: dict[str, Callable[..., Array]] = {
 
 
 def reduce(op: str, node: Node, axes: Iterable[int]) -> Node:
-    axes = tuple(sorted(axis % len(node.shape) for axis in axes))
+    axes = tuple(sorted(axis % len(node.shape) for axis in axes)) if node.shape else ()
     shape = tuple(length for axis, length in enumerate(node.shape) if axis not in axes)
     logical = op in ("all", "any")
     if node.size == math.prod(shape) and node.boolean == logical:
