@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from bayescheck.core.arrays import Array
+from bayescheck.estimators.necks import Neck, find_neck
 from bayescheck.estimators.proposals import (
     Blend,
     Cloud,
@@ -32,42 +33,51 @@ SETTLING_STEPS = 40
 
 @dataclass(frozen=True)
 class Adapted:
-    """A proposal, with the share of effective draws and the estimate of its last trial."""
+    """A proposal, with the share of effective draws and the estimate of its last trial.
+
+    It has `settled` unless the rounds ran out while it was still finding more mass.
+    """
 
     proposal: Proposal
     efficiency: float
     log_z: float
+    settled: bool = True
 
 
 def adapt(
-    target: Target, proposal: Proposal, rng: np.random.Generator, rounds: int, enough: float = 0.85
+    target: Target, proposal: Proposal, rng: np.random.Generator, rounds: int, enough: float = 0.8
 ) -> Adapted:
     """Draw, weigh and refit, until the share of effective draws is `enough` or stops rising."""
-    best, stalls = Adapted(proposal, 0.0, -np.inf), 0
-    gaps: list[Transport] = []
+    best, stalls, gaps = Adapted(proposal, 0.0, -np.inf, False), 0, list[Proposal]()
+    neck_sought = any(isinstance(part, Neck) for part in getattr(proposal, "parts", ()))
     for _ in range(rounds):
         least = max(256, 4 * target.size, 128 * count_parts(proposal))
-        most = 16384 if gaps and target.cost < 1e-6 else 4096
+        most = 16384 if gaps and target.cost < 1e-6 and target.size <= 4 else 4096
         cloud = trial_cloud(target, proposal, target.affordable(0.4, least, most), rng)
         count, effective = len(cloud.points), effective_count(cloud.log_weights)
         if effective == 0:
             break
-        trial = Adapted(proposal, effective / count, float(log_mean(cloud.log_weights)))
+        log_z = float(log_mean(cloud.log_weights))
+        trial = Adapted(proposal, effective / count, log_z, log_z < best.log_z + 0.3)
         gaps = _gaps(cloud, trial) if target.size <= PATCH_UP_TO_SIZE else []
+        if not neck_sought and trial.efficiency > 0.1:
+            gaps, neck_sought = [*find_neck(target, cloud, log_z, rng)] or gaps, True
         stalls += effective > 40 and trial.efficiency < 1.1 * best.efficiency and not gaps
         # More mass than before means that the earlier, even weights were deceptive.
-        more_mass = trial.log_z - best.log_z > min(3 / np.sqrt(effective), 1)
-        if trial.efficiency > 0.8 * best.efficiency or more_mass:
+        more_mass = log_z - best.log_z > min(3 / np.sqrt(effective), 1)
+        if trial.efficiency > 0.7 * best.efficiency or more_mass:
             best = trial
-        if stalls > 1 or (trial.efficiency > 0.6 and count < 1024):
+        if trial.efficiency > 0.6 and count < 1024 and not gaps:
+            return replace(trial, settled=True)
+        if stalls > 1:
             break
         proposal = _refit(target, proposal, cloud, gaps)
         if trial.efficiency > enough and not gaps:
-            return replace(trial, proposal=proposal)
+            return replace(trial, proposal=proposal, settled=True)
     return best
 
 
-def _gaps(cloud: Cloud, trial: Adapted) -> list[Transport]:
+def _gaps(cloud: Cloud, trial: Adapted) -> list[Proposal]:
     """A Normal at each of the heaviest points, shaped by its neighbours (Raftery and Bao 2010).
 
     Refitted, such patches creep along a ridge that bends more than one map can follow.
@@ -85,10 +95,10 @@ def _gaps(cloud: Cloud, trial: Adapted) -> list[Transport]:
             covariance = 2 * near.T @ near / len(near)
             covariance += np.diag(1e-9 * np.diag(covariance) + 1e-300)
             patches.append(Transport.gaussian(centre, np.linalg.cholesky(covariance)))
-    return patches
+    return [*patches]
 
 
-def _refit(target: Target, proposal: Proposal, cloud: Cloud, gaps: list[Transport]) -> Proposal:
+def _refit(target: Target, proposal: Proposal, cloud: Cloud, gaps: list[Proposal]) -> Proposal:
     cloud = cloud[np.isfinite(cloud.log_weights)]
     cloud = replace(cloud, scores=target.scores(cloud.points))
     if isinstance(proposal, Blend):
@@ -112,6 +122,8 @@ def _refit_part(proposal: Proposal, cloud: Cloud, alone: bool) -> Proposal:
         return proposal
     power = tempering_step(cloud.log_weights, min(count / 2, max(count / 12, 40 + 3 * size)))
     cloud = cloud.reweighted(power * cloud.log_weights)
+    if isinstance(proposal, Neck):
+        return proposal.refitted(cloud)
     return fit_proposal(cloud, most=4) if alone and power == 1 else fit_transport(cloud)
 
 

@@ -35,7 +35,7 @@ def adaptive_importance(
 ) -> Evidence:
     """From the modes; if they are a poor guide, as at the neck of a funnel, by tempering."""
     modes = search_modes(target, rng)
-    adapted = adapt(target, from_modes(target, modes, rng), rng, ROUNDS) if modes else None
+    adapted = _from_modes(target, modes, rng)
     if adapted is None or adapted.efficiency < POOR_EFFICIENCY:
         adapted = _with_scouts(target, adapted, smc.temper(path, 0, 1, rng).cloud, rng)
     weighing = effort.weigh(target, adapted.proposal, rng)
@@ -49,12 +49,12 @@ def automatic(
         run = smc.temper(path, smc.REPLICATES, smc.particles_for(path), rng)
         return smc.smc_evidence(target, run, effort, rng)
     modes = search_modes(target, rng)
-    adapted = None
+    adapted: Adapted | None
     if draws is not None:
         adapted = adapt(target, proposal_from(target, draws, rng), rng, ROUNDS)
         adapted = _with_modes(target, adapted, modes, rng)
-    elif modes:
-        adapted = adapt(target, from_modes(target, modes, rng), rng, ROUNDS)
+    else:
+        adapted = _from_modes(target, modes, rng)
     adapted, unseen = _scouted(target, path, adapted, len(modes) > 1, rng)
     weighing = effort.weigh(target, adapted.proposal, rng)
     estimate = _weighed(weighing, draws, effort)
@@ -69,6 +69,24 @@ def automatic(
     if not unseen and target.size > 50:
         path = Path.from_proposal(adapted.proposal, target)
     return _by_smc(target, path, estimate, effort, rng)
+
+
+def _from_modes(target: Target, modes: list[Mode], rng: np.random.Generator) -> Adapted | None:
+    """None if the modes lead nowhere, as when the density peaks in a neck that holds no mass."""
+    if not modes:
+        return None
+    start = adapt(target, from_modes(target, modes, rng), rng, rounds=4)
+    if start.settled and start.efficiency > 0.8:
+        return start
+    funnel = target.leaves is not None and _scouting_seconds(target) < 4 * SCOUTING_SECONDS
+    if start.efficiency == 0 or (funnel and not start.settled):
+        return None
+    adapted = adapt(target, start.proposal, rng, ROUNDS)
+    return adapted if adapted.settled else None
+
+
+def _scouting_seconds(target: Target) -> float:
+    return float(1024 * 20 * np.sqrt(target.size) * target.seconds_per_draw)
 
 
 def _weighed(weighing: Weighing, draws: Draws | None, effort: Effort) -> Evidence:
@@ -102,7 +120,7 @@ def _scouted(
     target: Target, path: Path, adapted: Adapted | None, suspect: bool, rng: np.random.Generator
 ) -> tuple[Adapted, float]:
     """Send out tempered particles until a fresh set finds nothing new; else the share that did."""
-    seconds = 1024 * 20 * np.sqrt(target.size) * target.seconds_per_draw
+    seconds = _scouting_seconds(target)
     allowed = SCOUTING_SECONDS * (20 if suspect else 1)
     if adapted is not None and seconds > allowed and adapted.efficiency > POOR_EFFICIENCY / 10:
         return adapted, 0.0

@@ -16,7 +16,8 @@ from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.estimators.adaptation import PATCH_UP_TO_SIZE, adapt
-from bayescheck.estimators.proposals import Cloud, Proposal, count_parts, fit_proposal
+from bayescheck.estimators.necks import find_neck
+from bayescheck.estimators.proposals import Cloud, Proposal, blended, count_parts, fit_proposal
 from bayescheck.estimators.target import Target, graded, log_mean, pooled, unchecked_modes
 from bayescheck.estimators.weighing import Effort, Weighing, weight_findings
 
@@ -67,9 +68,10 @@ class Draws:
         cloud = Cloud(fitting, log_density[:count], np.zeros(count), target.scores(fitting), 0.5)
         return cls(cloud, held, log_density[count:].reshape(held.shape[:2]), resampled)
 
-    def log_ratios(self, proposal: Proposal) -> Array:
-        log_proposal = proposal.log_density(self.held.reshape(-1, self.held.shape[2]))
-        return np.minimum(self.held_log_density - log_proposal.reshape(self.held.shape[:2]), 1e100)
+    def log_ratios(self, proposal: Proposal, every: int = 1) -> Array:
+        held, log_density = self.held[:, ::every], self.held_log_density[:, ::every]
+        log_proposal = proposal.log_density(held.reshape(-1, held.shape[2]))
+        return np.minimum(log_density - log_proposal.reshape(log_density.shape), 1e100)
 
 
 def bridge(target: Target, draws: Draws, effort: Effort, rng: np.random.Generator) -> Evidence:
@@ -83,9 +85,14 @@ def proposal_from(target: Target, draws: Draws, rng: np.random.Generator) -> Pro
     proposal = fit_proposal(draws.fitting)
     if count_parts(proposal) > MOST_PARTS_REFITTED:
         return proposal
-    cheap = target.size <= PATCH_UP_TO_SIZE and target.cost < 1e-4
-    if cheap or np.var(draws.log_ratios(proposal)[:, ::4]) > 1.5:
-        return adapt(target, proposal, rng, rounds=8 if cheap else 5, enough=0.3).proposal
+    if target.size <= PATCH_UP_TO_SIZE and target.cost < 1e-4:
+        return adapt(target, proposal, rng, rounds=8, enough=0.3).proposal
+    log_ratios = draws.log_ratios(proposal, every=8)
+    necks = find_neck(target, draws.fitting, float(np.median(log_ratios)), rng)
+    if necks:
+        proposal = blended([proposal, *necks], np.array([0.0, -3.0]))
+    if necks or np.var(log_ratios) > 1.5:
+        return adapt(target, proposal, rng, rounds=5, enough=0.3).proposal
     return proposal
 
 

@@ -17,6 +17,18 @@ SCORES_FROM_SIZE = 7
 
 
 @dataclass(frozen=True)
+class Leaves:
+    """Parameters whose prior depends on others, and on which no prior depends: group effects.
+
+    `fill` draws their `columns` in place, given the rest, and `log_prior` is that draw's density.
+    """
+
+    columns: Array
+    fill: Callable[[Array, np.random.Generator], None]
+    log_prior: LogDensity
+
+
+@dataclass(frozen=True)
 class Target:
     """A log density on the whole space, to be integrated. `cost` is seconds a point, roughly.
 
@@ -29,6 +41,7 @@ class Target:
     starts: Callable[[int, np.random.Generator], Array]
     gradient: Callable[[Array], Array] | None = None
     smooth: bool = True
+    leaves: Leaves | None = None
 
     @property
     def seconds_per_draw(self) -> float:

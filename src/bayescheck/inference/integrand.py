@@ -8,10 +8,12 @@ import numpy as np
 
 from bayescheck.core.arrays import Array, LogDensity
 from bayescheck.core.errors import BayescheckError, NoExactAnswer
+from bayescheck.density import forward
 from bayescheck.density.density import Density
+from bayescheck.density.families import Mass
 from bayescheck.estimators.particles import Path
 from bayescheck.estimators.smc import spread_over_cells
-from bayescheck.estimators.target import Target
+from bayescheck.estimators.target import Leaves, Target
 from bayescheck.inference.prior import normalise, prior_draws
 from bayescheck.numerics.transport import Transport
 from bayescheck.reference.solve import sum_out_discrete
@@ -46,6 +48,9 @@ class Integrand:
         def starts(count: int, rng: np.random.Generator) -> Array:
             return density.starts(count, rng)[:, self.kept]
 
+        def gradient(points: Array) -> Array:
+            return density.gradient(points)  # Its graph is built only if it is called.
+
         def rounded(points: Array) -> Array:
             return density.log_density(np.where(density.discrete, points.round(), points))
 
@@ -54,9 +59,8 @@ class Integrand:
             return Target(log_density, size, getattr(log_density, "cost", density.cost), starts)
         if density.discrete.any():
             return Target(rounded, size, density.cost, starts, smooth=False)
-        # The gradient's graph is built only if it is called.
         return Target(
-            density.log_density, size, density.cost, starts, lambda x: density.gradient(x)
+            density.log_density, size, density.cost, starts, gradient, True, _leaves(density)
         )
 
     def reduce(self, points: Array, rng: np.random.Generator) -> Array:
@@ -108,3 +112,34 @@ def _summed_out(density: Density) -> tuple[LogDensity, Completion] | None:
         with suppress(NoExactAnswer):
             return sum_out_discrete(density)
     return None
+
+
+def _leaves(density: Density) -> Leaves | None:
+    graphs = density.graphs
+    names = [each.name for each in density.variables]
+    parents = set().union(*(graphs.parents[name] for name in names))
+    free = {
+        name: graphs.free[name] for name in names if graphs.parents[name] and name not in parents
+    }
+    leaves = [name for name, each in free.items() if each.mass is Mass.ONE and not each.imputed]
+    if not leaves:
+        return None
+    columns = np.zeros(density.size, bool)
+    for name in leaves:
+        columns[density[name].columns] = True
+
+    def fill(points: Array, rng: np.random.Generator) -> None:
+        try:
+            for name in leaves:
+                value = forward.drawn(density, name, points, rng)
+                points[:, density[name].columns] = forward.unconstrained(
+                    density, name, points, value
+                )
+        except forward.CANNOT_DRAW:
+            # Some row's parents overflowed; give up only on the rows beside it.
+            for half in np.array_split(points, 2) if len(points) > 16 else ():
+                fill(half, rng)
+            if len(points) <= 16:
+                points[:, columns] = np.nan
+
+    return Leaves(columns, fill, lambda points: density.evaluate(leaves, points))

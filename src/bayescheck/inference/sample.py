@@ -69,6 +69,8 @@ def draw(
     with progress(method.upper(), None, progressbar and not own_bar), np.errstate(all="ignore"):
         run = SAMPLERS[method](density, generator(random_seed), progressbar, **options)
     attrs = {"sampler": method, "sampling_time": time.perf_counter() - started, **run.attrs}
+    if isinstance(random_seed, Integral):
+        attrs["random_seed"] = int(random_seed)
     return to_datatree(density, run.points, run.stats, attrs)
 
 

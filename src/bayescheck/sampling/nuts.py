@@ -1,14 +1,14 @@
 """NUTS by nutpie, compiled once for each model; by `pm.sample` where nutpie cannot serve."""
 
 import os
-import warnings
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import nutpie
+import pyarrow as pa
+import pyarrow.compute as pc
 import pymc as pm
 import xarray as xr
 from pytensor.gradient import NullTypeGradError
@@ -20,6 +20,7 @@ from bayescheck.density.datatree import SAMPLE_DIMS
 from bayescheck.density.density import Density
 from bayescheck.sampling import pymc_side
 from bayescheck.sampling.draws import posterior_points
+from bayescheck.sampling.nutpie_models import is_tiny, nutpie_model
 from bayescheck.sampling.run import Run
 
 # The options of `pm.sample` that nutpie takes directly, under its names for them.
@@ -29,6 +30,7 @@ _NUTPIE_NAMES = {
     "target_accept": "target_accept",
     "max_treedepth": "maxdepth",
 }
+_LABELS = ("chain", "draw", "tuning")
 
 
 def sample_nuts(
@@ -51,31 +53,20 @@ def sample_nuts(
     # nutpie takes shapes and starting points from the model itself.
     with pymc_side.holding_data(density) if reshaped else nullcontext():
         try:
-            compiled = _compiled(density)
+            compiled = nutpie_model(density)
         except (NotImplementedError, NullTypeGradError):
             return _by_pymc(density, seed, progressbar, settings)
         return _by_nutpie(density, compiled, seed, progressbar, settings)
-
-
-def _compiled(density: Density) -> Any:
-    counts = Counter(each.name for each in density.shared)
-    swappable = {each for each in density.shared if each.name and counts[each.name] == 1}
-    fixed = [np.asarray(v).tobytes() for k, v in density.shared.items() if k not in swappable]
-    starts = [id(each) for each in density.model.rvs_to_initial_values.values()]
-    key = ("nutpie", pymc_side.shapes(density), *fixed, *starts)
-    if key not in density.graphs.memo:
-        with warnings.catch_warnings(action="ignore"):
-            density.graphs.memo[key] = nutpie.compile_pymc_model(density.model, var_names=[])
-    compiled = density.graphs.memo[key]
-    used = swappable & compiled.shared_var_keys.keys()
-    return compiled.with_data(**{each.name: density.shared[each] for each in used})
 
 
 def _by_nutpie(
     density: Density, compiled: Any, seed: int, progressbar: bool, settings: Mapping[str, Any]
 ) -> Run:
     settings = {_NUTPIE_NAMES.get(name, name): value for name, value in settings.items()}
-    settings.setdefault("cores", min(settings["chains"], os.cpu_count() or 1))
+    # Chains that call back into Python would only wait for each other.
+    settings.setdefault(
+        "cores", 1 if is_tiny(density) else min(settings["chains"], os.cpu_count() or 1)
+    )
     with progress("NUTS", 1, progressbar) as advance:
         done = 0.0
 
@@ -90,22 +81,33 @@ def _by_nutpie(
             compiled,
             seed=seed,
             blocking=False,
-            save_warmup=False,
+            return_raw_trace=True,
             store_unconstrained=True,
             progress_bar=False,
             progress_callback=report if progressbar else None,
             **settings,
         )
         try:
-            fit = sampler.wait()
+            trace = sampler.wait()
         except RuntimeError as error:
             raise _cannot_start(error) from error
         except KeyboardInterrupt:
             sampler.cancel()
             raise
-    values = fit["sample_stats"]["unconstrained_draw"].values
-    points = pymc_side.from_pymc_scale(density, values.reshape(-1, density.size))
-    return Run(points.reshape(values.shape), _numeric_stats(fit))
+    return _read(density, trace.get_arrow_trace()[1])
+
+
+def _read(density: Density, chains: list[pa.RecordBatch]) -> Run:
+    """From nutpie's own tables of statistics: its conversion takes longer than a small run."""
+    table = pa.Table.from_batches(chains).filter(~pc.field("tuning"))
+    shape = (len(chains), len(table) // len(chains))
+    values = pc.list_flatten(table["unconstrained_draw"]).to_numpy().reshape(-1, density.size)
+    stats = {
+        name: column.to_numpy().reshape(shape)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if pa.types.is_primitive(column.type) and not column.null_count and name not in _LABELS
+    }
+    return Run(pymc_side.from_pymc_scale(density, values).reshape(*shape, -1), stats)
 
 
 def _by_pymc(density: Density, seed: int, progressbar: bool, settings: Mapping[str, Any]) -> Run:

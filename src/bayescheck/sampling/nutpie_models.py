@@ -1,0 +1,90 @@
+"""A model as nutpie takes it, compiled once and then given each density's data."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import nutpie
+import pymc as pm
+import pytensor.tensor as pt
+from nutpie.compiled_pyfunc import from_pyfunc
+from pymc.initial_point import make_initial_point_fn
+from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
+from pytensor.graph import graph_replace
+
+from bayescheck.core.arrays import Array
+from bayescheck.density import private
+from bayescheck.density.density import Density
+from bayescheck.sampling import pymc_side
+
+LARGEST_CALLED_BACK = 3
+COSTLIEST_CALLED_BACK = 2e-5
+
+
+def is_tiny(density: Density) -> bool:
+    """Whether a whole run through Python takes less time than nutpie's uncached compiling."""
+    return density.size <= LARGEST_CALLED_BACK and density.cost < COSTLIEST_CALLED_BACK
+
+
+def nutpie_model(density: Density) -> Any:
+    return _called_back(density) if is_tiny(density) else _native(density)
+
+
+def _once(density: Density, key: tuple[Any, ...], build: Callable[[Any], Any]) -> Any:
+    starts = (id(each) for each in density.model.rvs_to_initial_values.values())
+    key = (*key, pymc_side.shapes(density), *starts)
+    if key not in density.graphs.memo:
+        with warnings.catch_warnings(action="ignore"):
+            density.graphs.memo[key] = build(density.model)
+    return density.graphs.memo[key]
+
+
+def _native(density: Density) -> Any:
+    # nutpie swaps data by name, so values without a name of their own are compiled in.
+    counts = Counter(each.name for each in density.shared)
+    named = {each for each in density.shared if each.name and counts[each.name] == 1}
+    fixed = [np.asarray(v).tobytes() for k, v in density.shared.items() if k not in named]
+    compiled = _once(
+        density, ("nutpie", *fixed), lambda model: nutpie.compile_pymc_model(model, var_names=[])
+    )
+    used = named & compiled.shared_var_keys.keys()
+    return compiled.with_data(**{each.name: density.shared[each] for each in used})
+
+
+def _called_back(density: Density) -> Any:
+    function, initial_point = _once(density, ("callback",), _functions)
+    call = private.numba_function(function)
+    data = [np.asarray(density.shared[each], each.dtype) for each in function.get_shared()]
+
+    def log_density(point: Array) -> tuple[float, Array]:
+        try:
+            value, gradient = call(point, *data)
+        except (ZeroDivisionError, np.linalg.LinAlgError):
+            return -np.inf, np.zeros(density.size)
+        return float(value), gradient
+
+    def start(seed: int) -> Array:
+        return np.concatenate(
+            [np.ravel(each) for each in initial_point(seed).values()], dtype=float
+        )
+
+    return from_pyfunc(
+        density.size,
+        lambda: log_density,
+        lambda *seeds: lambda point: {"point": point},
+        [np.dtype(float)],
+        [(density.size,)],
+        ["point"],
+        make_initial_point_fn=start,
+    )
+
+
+def _functions(model: Any) -> tuple[Any, Any]:
+    """The log density with its gradient, and jittered starting points, as `pm.sample` has them."""
+    initial_point = make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs))
+    [logp], joined = join_nonshared_inputs(initial_point(0), [model.logp()], model.value_vars)
+    point = pt.tensor(dtype="float64", shape=joined.type.shape)
+    logp = rewrite_pregrad(graph_replace(logp, {joined: point.astype(joined.dtype)}))
+    return pm.compile([point], [logp, pt.grad(logp, point)], mode="NUMBA"), initial_point
