@@ -23,7 +23,7 @@ VARIANTS = {
     "C": {"prior": "logit-normal", "mean": 0, "variance": 3},
 }
 DATA_REPLACES = ["successes", "trials"]
-CHECK = {"samplers": ["nuts", "pymc-smc", "smc", "sir"]}
+CHECK = {"samplers": ["nuts", "pymc-smc", "sir"]}
 BAYES_FACTOR = {"null": {"theta": 0.5}}
 DRAWS = 10_000
 

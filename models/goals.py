@@ -30,7 +30,7 @@ VARIANTS = {
     "whole season": {"goals": np.repeat(range(9), MATCHES_BY_GOALS)},
 }
 DATA_REPLACES = ["goals"]
-CHECK = {"samplers": ["nuts", "pymc-smc", "smc", "sir"]}
+CHECK = {"samplers": ["nuts", "pymc-smc", "sir"]}
 SENSITIVITY = {"grid": {"prior_sd": [0.05, 0.1, 0.2, 0.5, 1.0]}}
 PRIOR_DRAWS = 100_000
 

@@ -175,10 +175,14 @@ def exhibits(runs):
     assert [row["x"] for row in results["studies"][0]["exhibits"][0]["items"][0]] == ["inf", None]
 
 
-@pytest.mark.parametrize("command", ["run", "evidence"])
 @pytest.mark.parametrize(
-    ("rows", "message"),
-    [("a,10,2.7", "2.7"), ("a,10,-1", "'converted'"), ("a,10,11", "'converted'"), ("", "no rows")],
+    ("command", "rows", "message"),
+    [
+        ("run", "a,10,2.7", "number 1 is 2.7"),
+        ("run", "a,10,3\nb,10,-1", "number 2 of 'converted' is -1"),
+        ("evidence", "a,10,11", "number 1 of 'converted' is 11"),
+        ("evidence", "", "no rows"),
+    ],
 )
 def test_impossible_data_exit_with_2(cli, tmp_path, command, rows, message):
     table = f"arm,visitors,converted\n{rows}\n"

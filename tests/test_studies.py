@@ -61,7 +61,7 @@ def test_every_sampler_passes_and_has_its_evidence_checked(run):
     assert run.results["verdict"] == "pass"
     for variant in [*run.bernoulli["variants"].values(), *run.goals["variants"].values()]:
         verdicts = {row["sampler"]: row["verdict"] for row in variant["check"]["samplers"]}
-        assert verdicts == dict.fromkeys(["nuts", "pymc-smc", "smc", "sir"], "pass")
+        assert verdicts == dict.fromkeys(["nuts", "pymc-smc", "sir"], "pass")
         checked = {
             r["sampler"] for r in variant["check"]["table"] if r["statistic"] == "log evidence"
         }

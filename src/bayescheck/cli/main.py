@@ -1,5 +1,6 @@
 """The three commands. Heavy imports wait inside them, so that `--help` and `list` are quick."""
 
+import atexit
 import gc
 import json
 import os
@@ -87,18 +88,17 @@ def run(
 ) -> None:
     """Solve, sample, check and compare, and write a report."""
     with _working():
-        with _importing():
-            from bayescheck.studies.plan import plan
+        from bayescheck.studies.plan import plan
 
-            studies = plan(
-                models or WORKED_STUDIES,
-                data=data,
-                assignments=assignments or (),
-                variants=variants or (),
-                decimal=decimal,
-                sheet=sheet,
-            )
-            from bayescheck.studies import run as runner
+        studies = plan(
+            models or WORKED_STUDIES,
+            data=data,
+            assignments=assignments or (),
+            variants=variants or (),
+            decimal=decimal,
+            sheet=sheet,
+        )
+        from bayescheck.studies import run as runner
 
         seed = secrets.randbelow(2**31) if seed is None else seed
         outcome = runner.run(studies, out, seed=seed, draws_from=draws_from, cores=cores)
@@ -128,18 +128,17 @@ def evidence(
 ) -> None:
     """Print the log evidence, of each variant if there are several."""
     with _working():
-        with _importing():
-            from bayescheck.studies.plan import plan
+        from bayescheck.studies.plan import plan
 
-            (study,) = plan(
-                [model],
-                data=data,
-                assignments=assignments or (),
-                variants=variants or (),
-                decimal=decimal,
-                sheet=sheet,
-            )
-            from bayescheck.studies.evidences import evidences
+        (study,) = plan(
+            [model],
+            data=data,
+            assignments=assignments or (),
+            variants=variants or (),
+            decimal=decimal,
+            sheet=sheet,
+        )
+        from bayescheck.studies.evidences import evidences
 
         for finding in study.data.findings if study.data else ():
             print(f"[{finding.severity}] {finding}", file=sys.stderr)
@@ -188,17 +187,6 @@ def _working() -> Iterator[None]:
         raise typer.Exit(EXIT_CODES["bad input"]) from fault
 
 
-@contextmanager
-def _importing() -> Iterator[None]:
-    """PyMC and ArviZ make a million lasting objects, which the collector would scan in vain."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 def _print(result: str | dict[str, Any]) -> None:
     print(result if isinstance(result, str) else json.dumps(result, indent=1, allow_nan=False))
 
@@ -206,4 +194,8 @@ def _print(result: str | dict[str, Any]) -> None:
 def main() -> None:
     # A model file's plots go into the report, never into a window.
     os.environ["MPLBACKEND"] = "Agg"
+    # PyMC and ArviZ make a million lasting objects, which the collector would scan in vain:
+    # again and again while they load, and once more at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     app(prog_name="bayescheck")

@@ -16,13 +16,18 @@ MOST_FINDINGS = 12
 LONGEST_CELL = 300
 
 type Verdict = Literal["pass", "fail", "inconclusive"]
-type Block = str | Headline | Table | Picture | Finding | Section
+type Block = str | Headline | Points | Table | Picture | Finding | Section
 
 
 @dataclass(frozen=True)
 class Headline:
     text: str
     verdict: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class Points:
+    sentences: Sequence[str]
 
 
 @dataclass(frozen=True)

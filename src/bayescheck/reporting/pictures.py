@@ -67,6 +67,8 @@ def picture(drawn: Any, description: str) -> Picture:
     wide = len(figure.axes) > 1
     if not wide:
         figure.set_size_inches(PANEL_INCHES[0], min(PANEL_INCHES[1], figure.get_figheight()))
+        # For one panel this lays out as well as the constrained engine, in half the passes.
+        figure.set_layout_engine("tight", pad=0.4)
     figure.set_dpi(min(DOTS_PER_INCH, WIDEST_PIXELS / figure.get_figwidth()))
     canvas = FigureCanvasAgg(figure)
     canvas.draw()  # type: ignore[no-untyped-call]

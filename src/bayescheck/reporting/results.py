@@ -12,7 +12,7 @@ from bayescheck.core.result import Result
 from bayescheck.diagnostics.check import Check
 from bayescheck.inference.exact import ExactPosterior
 from bayescheck.reporting.answer import Answer, leading_labels, model_section
-from bayescheck.reporting.blocks import Block, Headline, Verdict, outlined
+from bayescheck.reporting.blocks import Block, Headline, Points, Verdict, outlined
 from bayescheck.reporting.checks import MOST_PLOTTED, check_sections
 from bayescheck.reporting.pictures import picture, studio
 
@@ -29,13 +29,13 @@ def verdict_of(result: Result) -> Verdict | None:
     return getattr(result, "verdict", None)
 
 
-def gist_of(result: Result) -> list[str]:
+def gist_of(result: Result) -> list[Block]:
     """The answer in plain words, beyond the headline."""
     match result:
         case Check():
-            return Answer.of_check(result).sentences()
+            return [Points(Answer.of_check(result).sentences())]
         case ExactPosterior():
-            return Answer.of_exact(result).sentences()
+            return [Points(Answer.of_exact(result).sentences())]
         case _:
             return []
 

@@ -23,6 +23,7 @@ from bayescheck.reporting.checks import check_sections
 from bayescheck.reporting.pictures import studio
 from bayescheck.reporting.results import blocks_of, verdict_of
 from bayescheck.studies.model_file import WHERE_OPTIONS_GO, ModelFile
+from bayescheck.studies.observations import naming_impossible_data
 from bayescheck.studies.plan import Variant
 
 LONGEST_SETTING = 12
@@ -81,8 +82,9 @@ def analyse(variant: Variant, seed: int, given: Any, progressbar: bool) -> Analy
     roles = variant.file.roles
     run: dict[str, Any] = {"random_seed": seed, "progressbar": progressbar}
     options = roles | run | variant.file.options("CHECK")
-    with variant.file.blamed():
-        checked = check(model, given, variant.reference(), **options)
+    reference = variant.reference()
+    with naming_impossible_data(model), variant.file.blamed():
+        checked = check(model, given, reference, **options)
     best = min(checked.fits, key=lambda name: checked.verdicts[name] != "pass")
     fit = checked.fits[best] if checked.verdicts[best] != "fail" else None
     found, notes = _evidence(variant, model, checked, fit, run)

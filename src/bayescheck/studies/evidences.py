@@ -6,6 +6,7 @@ from bayescheck.core.errors import NoEvidence
 from bayescheck.core.evidence import Evidence
 from bayescheck.inference.evidence import evidence
 from bayescheck.studies.model_file import WHERE_OPTIONS_GO
+from bayescheck.studies.observations import naming_impossible_data
 from bayescheck.studies.plan import Study, require_one_variant
 
 
@@ -21,7 +22,7 @@ def evidences(
         model = variant.model()
         own_seed = None if seed is None else variant.seed(seed)
         try:
-            with study.file.blamed():
+            with naming_impossible_data(model), study.file.blamed():
                 found[variant.name] = evidence(model, draws_from, random_seed=own_seed, **options)
         except NoEvidence as refusal:
             raise NoEvidence(f"{refusal} {WHERE_OPTIONS_GO}") from refusal

@@ -9,6 +9,10 @@ import numpy as np
 import pymc as pm
 
 from bayescheck.core.errors import BayescheckError
+from bayescheck.density.algebra.program import Program
+from bayescheck.density.density import Density
+
+PROBES = 32
 
 
 @contextmanager
@@ -38,3 +42,32 @@ def _refuse_fractions(name: str, observed: Any) -> None:
             f"{values[wrong[0]]}, not a whole number. Correct the data, or choose a continuous "
             "distribution."
         )
+
+
+@contextmanager
+def naming_impossible_data(model: Any) -> Iterator[None]:
+    """Adds to a refusal the observation that may be behind it, such as -1 goals.
+
+    No search can prove an observation impossible, so this explains a refusal and never makes one.
+    """
+    try:
+        yield
+    except BayescheckError as refusal:
+        if culprit := _impossible(Density.of(model)):
+            raise BayescheckError(f"{culprit} {refusal}") from refusal
+        raise
+
+
+def _impossible(density: Density) -> str | None:
+    points = density.starts(PROBES, np.random.default_rng(0))
+    for name, observed in density.observed.items():
+        with np.errstate(all="ignore"):
+            (heights,) = Program(density.factor(name))(points)
+        never = np.argwhere(np.atleast_1d(~(heights > -np.inf).any(axis=-1)))
+        if len(never):
+            value = np.atleast_1d(observed)[tuple(never[0])]
+            return (
+                f"Observation number {never[0][0] + 1} of {name!r} is {value}, which has no "
+                "chance under any parameters tried. Check it, and the other data in its row."
+            )
+    return None

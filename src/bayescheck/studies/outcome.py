@@ -11,7 +11,16 @@ from bayescheck.core.result import Outline, Result, jsonable
 from bayescheck.inference.rows import brief
 from bayescheck.reporting import files, html
 from bayescheck.reporting.answer import SPOKEN_PRECISION
-from bayescheck.reporting.blocks import Block, Headline, Section, Verdict, findings, table, worst
+from bayescheck.reporting.blocks import (
+    Block,
+    Headline,
+    Points,
+    Section,
+    Verdict,
+    findings,
+    table,
+    worst,
+)
 from bayescheck.reporting.provenance import provenance, versions
 from bayescheck.studies.analysis import Analysed, Answers
 from bayescheck.studies.plan import Study
@@ -84,7 +93,8 @@ class StudyOutcome:
 
     def summary(self, titled: bool) -> list[Block]:
         overview = table(self.overview(), self.title if titled else "")
-        return [overview, *self.gist(), *findings(self.findings())]
+        gist = self.gist()
+        return [overview, *([Points(gist)] if gist else []), *findings(self.findings())]
 
     def section(self, alone: bool) -> Section:
         """A study that is `alone` has had its title at the top of the page."""

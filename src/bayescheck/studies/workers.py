@@ -1,6 +1,5 @@
 """Worker processes for a run, which end with it however it ends."""
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -27,7 +26,6 @@ def workers(jobs: int, cores: int | None) -> Iterator[Executor | None]:
     # A fork inherits the imports, which take longer than a small model's whole analysis.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     others = set(multiprocessing.active_children())
-    gc.freeze()
     pool = ProcessPoolExecutor(count, context, initializer=_settle_in)
     try:
         # The first job makes the forks, and must come before a progress bar starts its thread.
@@ -38,7 +36,6 @@ def workers(jobs: int, cores: int | None) -> Iterator[Executor | None]:
         for worker in set(multiprocessing.active_children()) - others:
             worker.terminate()
         pool.shutdown(cancel_futures=True)
-        gc.unfreeze()
 
 
 def _settle_in() -> None:

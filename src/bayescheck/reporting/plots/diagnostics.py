@@ -47,7 +47,7 @@ def predictive(name: str, observed: Array, simulated: Array) -> tuple[Any, str]:
         return _whole_ticks(_labelled(plot, title, "observation", plain(name))), reading
     if observed.dtype.kind in "iub" and np.ptp([*observed, *simulated.flat]) < WIDEST_ROOTOGRAM:
         plot = az.plot_ppc_rootogram(tree, yscale="linear", **shared)
-        reading = "black dots count the observations of each value, and blue marks give the predicted counts"
+        reading = "black dots count each observed value, and blue marks are the predicted counts"
         return _whole_ticks(_labelled(plot, title, plain(name), "frequency")), reading
     plot = az.plot_ppc_dist(tree, kind="ecdf", num_samples=min(40, len(simulated)), **shared)
     reading = "the black line is the observations' ECDF, and each blue one a simulated data set's"
