@@ -97,9 +97,9 @@ def _by_nutpie(
     return _read(density, trace.get_arrow_trace()[1])
 
 
-def _read(density: Density, chains: list[pa.RecordBatch]) -> Run:
+def _read(density: Density, chains: list[Any]) -> Run:
     """From nutpie's own tables of statistics: its conversion takes longer than a small run."""
-    table = pa.Table.from_batches(chains).filter(~pc.field("tuning"))
+    table = pa.Table.from_batches(map(pa.record_batch, chains)).filter(~pc.field("tuning"))
     shape = (len(chains), len(table) // len(chains))
     values = pc.list_flatten(table["unconstrained_draw"]).to_numpy().reshape(-1, density.size)
     stats = {
