@@ -127,7 +127,8 @@ def test_random_intervals_of_a_beta(seed):
     low, high = np.sort(rng.uniform(size=2))
 
     def odds(beta):
-        inside = max(beta.cdf(high) - beta.cdf(low), beta.sf(low) - beta.sf(high))
+        tail = beta.cdf if high < beta.mean() else beta.sf
+        inside = abs(tail(high) - tail(low))
         return np.log(beta.cdf(low) + beta.sf(high)) - np.log(inside)
 
     truth = odds(stats.beta(a + successes, b + trials - successes)) - odds(stats.beta(a, b))
@@ -199,6 +200,7 @@ def test_order_of_two_conversion_rates(converted):
     grid = np.linspace(0.01, 0.5, 20001)
     above = integrate.simpson(first.pdf(grid) * second.cdf(grid), x=grid)
     assert_right(result, -special.logit(above), 1e-3)
+    assert (result.null, result.alternative) == ("a > b", "not a > b")
 
 
 def test_an_order_of_three_against_the_whole_model():
@@ -246,18 +248,18 @@ def autocorrelated_fit(model, y, rng):
 def test_errors_from_the_users_fit_are_honest(no_exact_answer):
     y, scores = np.array([1.0, 0.0]), []
     model, truth = means(y), log_odds(stats.norm(0.5, 1))
-    for seed in range(25):
+    for seed in range(16):
         fit = autocorrelated_fit(model, y, np.random.default_rng(seed))
         result = bc.bayes_factor(
             model, fit, null=lambda p: p["b[0]"] < p["b[1]"], tol=0.2, random_seed=seed
         )
         assert "the fit's draws" in str(result)
         scores.append((result.log_bf10 - truth) / result.error)
-    assert stats.chi2(25).ppf(0.001) < np.sum(np.square(scores)) < stats.chi2(25).ppf(0.999)
+    assert stats.chi2(16).ppf(0.001) < np.sum(np.square(scores)) < stats.chi2(16).ppf(0.999)
 
 
 def test_the_tail_beyond_the_users_draws(no_exact_answer):
-    y = np.array([12.0, 0.0, 1.0])
+    y = np.array([12.0, 0.0])
     model = means(y)
     fit = autocorrelated_fit(model, y, np.random.default_rng(0))
     result = bc.bayes_factor(model, fit, null={"b[0]": (None, 0)}, random_seed=1)

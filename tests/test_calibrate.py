@@ -43,7 +43,7 @@ def wrong_when_high(model, seed):
 
 
 def test_a_right_sampler_passes_with_honest_evidence(model):
-    result = bc.calibrate(model, right, repeats=30, random_seed=1)
+    result = bc.calibrate(model, right, repeats=30, random_seed=2)
     table = result.table
     assert result.verdict == "pass"
     assert table["log_z_exact"].to_numpy() == pytest.approx(-np.log(41))

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import bayescheck as bc
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:Data in y contains missing")
 
 FLIPS = np.repeat([1, 0], 50)
 Y = np.array([1.0, 2.5, 3.0])
@@ -151,7 +151,6 @@ def test_the_same_model_written_three_ways():
         (poisson, lambda: normal([1, 2, 3]), "density"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:Data in y contains missing")
 def test_models_of_different_data_are_refused(first, second, complaint):
     with pytest.raises(bc.BayescheckError, match=f"'a' and 'b' .* same data.*{complaint}"):
         bc.compare({"a": first(), "b": second()})

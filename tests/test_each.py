@@ -9,7 +9,9 @@ import pytest
 from scipy import integrate, special, stats
 
 import bayescheck as bc
+from bayescheck.density.density import Density
 from bayescheck.inference.analysis import Analysis
+from bayescheck.inference.one_parameter import short_cut
 
 pytestmark = pytest.mark.filterwarnings("error::bayescheck.BayescheckWarning")
 
@@ -53,6 +55,54 @@ def test_quadrature_over_data_frames_in_a_model_context():
     assert table["log_z"].tolist() == pytest.approx([-1.579838650056, -8.320333915928], abs=1e-9)
     assert table["theta_mean"].tolist() == pytest.approx([2.476260163, 2.463398624], abs=1e-5)
     assert "theta_low" not in table
+
+
+def spike(theta):
+    return pm.math.switch((theta - 1) ** 2 < 1e-14, 20.0, 0.0)
+
+
+ONE_PARAMETER = {
+    "smooth": (True, lambda y: pm.StudentT("y", 30, mu=pm.Normal("t", 0, 5), observed=y)),
+    "skewed": (True, lambda y: pm.Exponential("y", pm.LogNormal("t", 0, 3), observed=y)),
+    "bounded": (True, lambda y: pm.Normal("y", 3 * pm.LogitNormal("t"), 2, observed=y)),
+    "two modes": (False, lambda y: pm.Normal("y", pm.Normal("t", 0.3) ** 2 - 1, 0.1, observed=y)),
+    "cut off": (False, lambda y: pm.Uniform("y", 0, pm.LogNormal("t"), observed=y)),
+    "kinks": (False, lambda y: pm.Laplace("y", pm.Normal("t"), 1, observed=y)),
+    "no sd": (False, lambda y: pm.Normal("y", 0, 1 + 0 * pm.HalfCauchy("t", 1), observed=y)),
+    "spike": (False, lambda y: pm.Normal("y", spike(pm.Normal("t")) - 10, 5, observed=y)),
+}
+
+
+@pytest.mark.parametrize("name", ONE_PARAMETER)
+def test_the_short_cut_agrees_with_exact_or_stands_aside(name):
+    applies, build = ONE_PARAMETER[name]
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        build(pm.Data("x", [1.0]))
+    for size in (2, 20, 200) if applies else (3,):
+        pm.set_data({"x": rng.exponential(2, size)}, model=model)
+        found = short_cut(Density.of(model), ["t"], [0.055, 0.945])
+        assert (found is not None) == applies
+        if found:
+            (evidence, (numbers,)), truth = found, bc.exact(model)
+            marginal = truth["t"]
+            assert (
+                abs(evidence.log_z - truth.evidence.log_z) <= evidence.error + truth.evidence.error
+            )
+            expected = [marginal.mean(), marginal.std(), *marginal.interval(0.89)]
+            assert numbers == pytest.approx(expected, abs=1e-4 * marginal.std())
+
+
+def test_data_in_the_prior_of_one_parameter():
+    with pm.Model() as model:
+        mu = pm.Logistic("mu", pm.Data("centre", 0.0), 1)
+        pm.Deterministic("falling", -mu)
+        pm.Deterministic("square", mu**2)
+    data = [{"centre": each} for each in (0.0, 1e4)]
+    table = bc.each(model, data, var_names=["falling"]).table
+    assert table["falling_low"].tolist() == pytest.approx(stats.logistic([0, -1e4]).ppf(0.055))
+    square = bc.each(model, data[:1], var_names="square").table
+    assert square.at[0, "square_high"] == pytest.approx(stats.logistic.isf(0.0275) ** 2, rel=1e-3)
 
 
 def test_each_data_set_may_bring_its_coordinates():

@@ -1,5 +1,8 @@
 """A hypothesis as users write it, read into fixed values and a region."""
 
+import ast
+import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -61,6 +64,7 @@ class Region:
 class Hypothesis:
     """`fixed` holds whole arrays by variable name, with NaN for an element that stays free."""
 
+    role: str
     text: str
     fixed: Mapping[str, Array] = field(default_factory=dict)
     region: Region | None = None
@@ -68,8 +72,10 @@ class Hypothesis:
     def default_rival(self) -> "Hypothesis":
         """The whole model against a point, and the complement against a region."""
         if self.fixed or self.region is None:
-            return Hypothesis("the whole model")
-        return Hypothesis(f"not ({self.text})", region=replace(self.region, outside=True))
+            return Hypothesis("alternative", "the whole model")
+        joined = any(each in self.text for each in (" and ", "&", "|"))
+        text = f"not ({self.text})" if joined else f"not {self.text}"
+        return Hypothesis("alternative", text, region=replace(self.region, outside=True))
 
     def fixes_the_same(self, other: "Hypothesis") -> bool:
         return self.fixed.keys() == other.fixed.keys() and all(
@@ -118,6 +124,11 @@ class Reader:
             shape = self.values[name].shape[1:]
             if isinstance(claim, tuple) or (isinstance(claim, list) and len(index) == len(shape)):
                 whole = Interval(key, *_ends(key, claim))
+                if whole.low == whole.high and not self._whole(name):
+                    raise BayescheckError(
+                        f"The interval {claim!r} of {key!r} has no prior probability. "
+                        f"Write it as a point: {{{key!r}: {whole.low:g}}}."
+                    )
                 labels = [
                     label
                     for label, place in self.places.items()
@@ -136,7 +147,7 @@ class Reader:
                     f"{key} = {value:g}" if not value.ndim else f"{key} = {value.tolist()}"
                 )
         region = Region(self.places, tuple(intervals)) if intervals else None
-        return Hypothesis(" and ".join(words), fixed, region)
+        return Hypothesis(role, " and ".join(words), fixed, region)
 
     def _whole(self, name: str) -> bool:
         return any(each.name == name and each.discrete for each in self.density.variables)
@@ -172,8 +183,25 @@ class Reader:
                 "True or False for each draw. Draws lie along the first axis, so write p['b[0]'] "
                 "or p['b'][:, 0], and join conditions with & and |, as in (a < b) & (b < c)."
             )
-        name = getattr(function, "__name__", "<")
-        return Hypothesis(f"the {role} region" if name.startswith("<") else name, region=region)
+        return Hypothesis(role, _function_text(function) or f"the {role} region", region=region)
+
+
+def _function_text(function: Condition) -> str | None:
+    """A function's name, or a lambda's own words: "a < b" for `lambda p: p["a"] < p["b"]`."""
+    name = getattr(function, "__name__", None)
+    if name != "<lambda>":
+        return name
+    code = function.__code__
+    try:
+        tree = ast.parse("".join(inspect.findsource(function)[0]))
+        (found,) = (
+            each
+            for each in ast.walk(tree)
+            if isinstance(each, ast.Lambda) and each.lineno == code.co_firstlineno
+        )
+    except (OSError, SyntaxError, ValueError):
+        return None
+    return re.sub(rf"\b{code.co_varnames[0]}\['(.*?)'\]", r"\1", ast.unparse(found.body))
 
 
 def _place(label: str, places: Mapping[str, Place]) -> Place:

@@ -25,7 +25,9 @@ from bayescheck.core.journal import Journal, Row, digest
 from bayescheck.core.result import Outline, Result, jsonable, plots
 from bayescheck.core.seeds import RandomSeed, child_seed
 from bayescheck.density.density import Density
-from bayescheck.inference.analysis import Analysis, Options, chosen_labels, require_probability
+from bayescheck.inference.analysis import Analysis, Options, require_probability
+from bayescheck.inference.labels import chosen_labels
+from bayescheck.inference.one_parameter import suits
 from bayescheck.inference.rows import problem_findings, readable, tabulate
 
 MOST_SETTINGS = 100_000
@@ -192,7 +194,7 @@ class _Work:
         setting, seed = job
         density = _built(self.build, setting)
         whole = Family(density, self.options.within(density), seed)
-        row = whole.row(chosen_labels(density, self.var_names), self.ci_prob)
+        row = whole.row(chosen_labels(density, self.var_names), self.ci_prob, suits(density))
         row["data"] = digest(list(density.observed.values()))
         if self.null is not None:
             found = weigh_hypotheses(whole, self.null, self.alternative)
@@ -256,6 +258,13 @@ def _axes(build: Builder, grid: Mapping[str, Iterable[Any]]) -> dict[str, list[A
             f"The grid must give each setting a list of values, as in {{'sd': [1, 10, 100]}}, with "
             f"at most {MOST_SETTINGS:,} combinations."
         )
+    try:
+        inspect.signature(build).bind(**axes)
+    except TypeError as error:
+        raise BayescheckError(
+            f"The grid does not fit the function that builds the model: {error}. "
+            "Name the grid's settings after its arguments."
+        ) from None
     if taken := sorted(set(axes) & set(RESULT_COLUMNS)):
         raise BayescheckError(f"The table has its own column {taken[0]!r}. Rename that setting.")
     return axes

@@ -20,9 +20,9 @@ from bayescheck.density.density import Density
 from bayescheck.inference.analysis import Analysis
 from bayescheck.inference.prior import normalise, prior_draws
 
-# The error of a log weight at which no further route is tried.
-GOOD_EXACT_ERROR = 1e-6
-GOOD_SAMPLED_ERROR = 0.02
+# Errors of a log weight at which no further route is tried.
+EXACT_ERROR, FINE_ERROR, FAIR_ERROR = 1e-6, 2e-3, 2e-2
+MOST_FOR_QUICK_QUADRATURE = 2
 # With fewer effective draws on a side of the edge, the error of a share cannot be trusted.
 FEWEST_EFFECTIVE_DRAWS = 30
 MOST_DRAWS = 400_000
@@ -48,8 +48,8 @@ class Weight:
     shares: Mapping[str, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, found: Evidence, route: str = "") -> "Weight":
-        route = f"{route}{found.method}" + (f" ({found.route})" if found.route else "")
+    def of(cls, found: Evidence) -> "Weight":
+        route = found.method + (f" ({found.route})" if found.route else "")
         exact = found.method == "exact"
         return cls(found.log_z, found.error, route, False, found.reliable, exact, found.findings)
 
@@ -78,7 +78,7 @@ class Family(Analysis):
     def under(cls, hypothesis: Hypothesis, whole: "Family") -> "Family":
         if not hypothesis.fixed:
             return whole
-        seed = child_seed(whole.rng(hypothesis.text))
+        seed = child_seed(whole.rng(hypothesis.role))
         density = Density.of(edits.with_fixed(whole.density.model, hypothesis.fixed))
         names = [each for name in whole.options.as_written for each in (name, edits.rest_of(name))]
         return cls(density, replace(whole.options, improper=names).within(density), seed)
@@ -93,21 +93,26 @@ class Family(Analysis):
     def weigh(self, hypothesis: Hypothesis) -> Weight:
         if hypothesis.region is None:
             return Weight(0.0, 0.0, "", relative=True)
-        routes = _Routes(self, hypothesis.region, hypothesis.text)
-        tol = self.options.tol
+        routes = _Routes(self, hypothesis.region, hypothesis.text, hypothesis.role)
         plan: list[tuple[Callable[[], Weight | None], float]] = [
-            (routes.by_marginals, tol or GOOD_EXACT_ERROR),
-            (routes.by_quadrature, tol or GOOD_SAMPLED_ERROR / 10),
-            (routes.by_counting, tol or GOOD_SAMPLED_ERROR),
-            (routes.by_estimator, np.inf),
+            (routes.by_marginals, EXACT_ERROR),
+            (routes.by_quadrature, FINE_ERROR),
+            (routes.by_counting, FAIR_ERROR),
         ]
+        if self.density.size > MOST_FOR_QUICK_QUADRATURE:
+            plan = [(routes.by_marginals, FINE_ERROR), plan[2], plan[1]]
         found: list[Weight] = []
-        for route, enough in plan:
+        for route, enough in [*plan, (routes.by_estimator, np.inf)]:
             found += filter(None, [route()])
             best = min(found, key=lambda each: (not each.reliable, each.total_error), default=None)
-            if best and best.reliable and best.total_error <= enough:
+            if best and best.reliable and best.total_error <= (self.options.tol or enough):
                 break
         assert best is not None, "counting always gives a weight"
+        if not math.isfinite(best.log_value):
+            raise BayescheckError(
+                f"{hypothesis.text!r} has no prior probability, or too little to be found. Choose "
+                "a region that the prior allows; write an equality as a point, {'name': value}."
+            )
         return best
 
     @property
@@ -156,6 +161,11 @@ def values_at(density: Density, points: Array) -> dict[str, Any]:
     return fixed | density.constrain(points, deterministics=True)
 
 
+class _Restricted(Analysis):
+    # Other routes stand behind this one, so it may give up early.
+    seconds = 3.0
+
+
 @dataclass
 class _Routes:
     """The ways to weigh one region. Each gives None where it does not apply."""
@@ -163,6 +173,7 @@ class _Routes:
     family: Family
     region: Region
     text: str
+    role: str
 
     def by_marginals(self) -> Weight | None:
         posterior = self.family.exact
@@ -184,8 +195,11 @@ class _Routes:
     def by_quadrature(self) -> Weight | None:
         if self.restricted is None or self.family.exact is None:
             return None
-        found = self.restricted.exact_evidence
-        return Weight.of(found, "the restricted model, ") if found else None
+        try:
+            found = self.restricted.exact_evidence
+        except NoEvidence:
+            return None
+        return _of_restricted(found) if found else None
 
     def by_counting(self) -> Weight:
         family = self.family
@@ -208,9 +222,7 @@ class _Routes:
         if self.restricted is None:
             return None
         try:
-            return Weight.of(self.restricted.evidence, "the restricted model, ")
-        except NoEvidence:
-            raise
+            return _of_restricted(self.restricted.evidence)
         except BayescheckError:
             return None
 
@@ -232,8 +244,9 @@ class _Routes:
         if not np.array_equal(values[edits.INSIDE], self.region(values)):
             return None
         roles = {**(family.options.potentials or {}), edits.REGION: "prior"}
-        seed = child_seed(family.rng(self.text))
-        return Analysis(density, replace(family.options, potentials=roles), seed)
+        seed = child_seed(family.rng(self.role))
+        options = replace(family.options, potentials=roles)
+        return _Restricted(density.with_potentials(roles), options, seed)
 
     def _mass(self, marginal: Any) -> tuple[float, float]:
         """A marginal's probability of the region, from the nearer tail, and its error."""
@@ -255,7 +268,16 @@ class _Routes:
                 for each in (self.restricted, family)
             )
             return Weight(part - whole, math.hypot(error, whole_error), "")
-        return _share("prior", family.inside(self.region, family.prior_points), self.text)
+        inside = family.inside(self.region, family.prior_points)
+        share = _share("prior", inside, self.text)
+        return share if inside.any() else replace(share, log_value=-np.inf)
+
+
+def _of_restricted(found: Evidence) -> Weight:
+    weight = Weight.of(found)
+    # Its notes say that the prior was renormalised, which is what a region means.
+    findings = tuple(each for each in found.findings if each.severity != "note")
+    return replace(weight, route=f"the restricted model, {weight.route}", findings=findings)
 
 
 def _share(which: str, inside: Array, text: str) -> Weight:

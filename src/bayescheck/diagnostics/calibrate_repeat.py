@@ -18,8 +18,9 @@ from bayescheck.core.seeds import child_seed
 from bayescheck.density.density import Density
 from bayescheck.density.edits import with_observed_data
 from bayescheck.diagnostics.check import check_fits, evidence_of
-from bayescheck.inference.analysis import Analysis, Options, labelled_draws
+from bayescheck.inference.analysis import Analysis, Options
 from bayescheck.inference.exact import ExactPosterior
+from bayescheck.inference.labels import labelled_draws
 from bayescheck.inference.prior import prior_draws
 from bayescheck.inference.sample import draw
 from bayescheck.sampling.draws import constrained_draws, open_fit

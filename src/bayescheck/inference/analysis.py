@@ -17,6 +17,8 @@ from bayescheck.core.journal import Row
 from bayescheck.density.density import Density
 from bayescheck.inference.evidence import estimate, require_options
 from bayescheck.inference.exact import ExactPosterior, solve
+from bayescheck.inference.labels import labelled_draws
+from bayescheck.inference.one_parameter import short_cut
 from bayescheck.inference.sample import draw
 from bayescheck.sampling.draws import open_fit, posterior_points
 from bayescheck.sampling.provenance import require_own_fit
@@ -54,6 +56,9 @@ class Options:
 class Analysis:
     """Each member is worked out when it is first needed, and from the same seed every time."""
 
+    seconds: float | None = None
+    """The budget of the search for an exact answer."""
+
     def __init__(self, density: Density, options: Options, seed: int, idata: Any = None) -> None:
         self.density, self.options, self.seed, self.idata = density, options, seed, idata
 
@@ -64,7 +69,12 @@ class Analysis:
     def exact(self) -> ExactPosterior | None:
         options = self.options
         try:
-            return solve(self.density, improper=options.improper, potentials=options.potentials)
+            return solve(
+                self.density,
+                improper=options.improper,
+                potentials=options.potentials,
+                seconds=self.seconds,
+            )
         except NoExactAnswer as refusal:
             if isinstance(refusal, DivergentIntegral) or options.method == "exact":
                 raise
@@ -119,40 +129,48 @@ class Analysis:
             return f"{int(stats['diverging'].sum())} transitions of NUTS diverged."
         return None
 
-    def row(self, labels: Sequence[str], ci_prob: float | None) -> Row:
-        """The evidence and the summaries of `labels`, flat, as a table holds them."""
-        summaries, doubt = self._summaries(labels, ci_prob)
+    def row(self, labels: Sequence[str], ci_prob: float | None, one_parameter: bool) -> Row:
+        """The evidence and the summaries of `labels`, flat, as a table holds them.
+
+        `one_parameter` says that the model suits the short cut for those.
+        """
+        tails = [] if ci_prob is None else [(1 - ci_prob) / 2, (1 + ci_prob) / 2]
+        options, numbers, row = self.options, None, {}
+        usual = options.method in ("auto", "exact") and not (options.tol or options.improper)
+        if one_parameter and usual and (quick := short_cut(self.density, labels, tails)):
+            self.evidence, numbers = quick
+        # The evidence comes first: it refuses impossible data without compiling a sampler.
         try:
             found = self.evidence
+            problems = [str(each) for each in found.findings if each.severity == "problem"]
+            row = {
+                "log_z": float(found.log_z),
+                "error": float(found.error),
+                "method": found.method,
+                "reliable": bool(found.reliable),
+            }
         except NoEvidence as refusal:
-            return {**summaries, "problem": str(refusal)}
-        problems = [str(each) for each in found.findings if each.severity == "problem"]
-        if doubt:
-            problems.append(f"{doubt} Do not rely on the posterior summaries.")
-        return {
-            "log_z": float(found.log_z),
-            "error": float(found.error),
-            "method": found.method,
-            "reliable": bool(found.reliable and not doubt),
-            **summaries,
-            "problem": " ".join(problems) or None,
-        }
-
-    def _summaries(self, labels: Sequence[str], ci_prob: float | None) -> tuple[Row, str | None]:
-        tails = [] if ci_prob is None else [(1 - ci_prob) / 2, (1 + ci_prob) / 2]
-        numbers, doubt = self._exact_numbers(labels, tails), None
-        if numbers is None:
-            points = posterior_points(self.density, self.fit)
-            doubt = self.doubt_about_fit(points)
-            by_label = labelled_draws(self.density, points.reshape(-1, self.density.size))
-            draws = np.array([by_label[each] for each in labels], dtype=float)
-            numbers = np.column_stack([draws.mean(1), draws.std(1), *np.quantile(draws, tails, 1)])
+            problems = [str(refusal)]
+        if numbers is None and (numbers := self._exact_numbers(labels, tails)) is None:
+            numbers, doubt = self._sampled_numbers(labels, tails)
+            if doubt:
+                problems.append(f"{doubt} Do not rely on the posterior summaries.")
+                row["reliable"] = False
         summaries = {
             f"{label}_{statistic}": float(number)
             for label, line in zip(labels, numbers, strict=True)
             for statistic, number in zip(("mean", "sd", "low", "high"), line, strict=False)
         }
-        return summaries, doubt
+        return {**row, **summaries, "problem": " ".join(problems) or None}
+
+    def _sampled_numbers(
+        self, labels: Sequence[str], tails: list[float]
+    ) -> tuple[Array, str | None]:
+        points = posterior_points(self.density, self.fit)
+        by_label = labelled_draws(self.density, points.reshape(-1, self.density.size))
+        draws = np.array([by_label[each] for each in labels], dtype=float)
+        numbers = np.column_stack([draws.mean(1), draws.std(1), *np.quantile(draws, tails, 1)])
+        return numbers, self.doubt_about_fit(points)
 
     def _exact_numbers(self, labels: Sequence[str], tails: list[float]) -> Array | None:
         if not labels:
@@ -164,38 +182,6 @@ class Analysis:
             return np.hstack([moments, self.exact.quantiles(labels, tails)]) if tails else moments
         except NoExactAnswer:
             return None
-
-
-def labelled_draws(
-    density: Density, points: Array, deterministics: bool = True
-) -> dict[str, Array]:
-    """Each scalar's constrained values at `points`."""
-    return {
-        label: column
-        for name, values in density.constrain(points, deterministics).items()
-        for label, column in zip(
-            density.labels(name), values.reshape(len(points), -1).T, strict=True
-        )
-    }
-
-
-def chosen_labels(density: Density, var_names: str | Sequence[str] | None) -> list[str]:
-    """The labels of the named variables or elements; by default those of the free variables."""
-    free = [each.name for each in density.variables]
-    if var_names is None:
-        return [label for name in free for label in density.labels(name)]
-    names = [*free, *density.deterministics]
-    labels = []
-    for wanted in [var_names] if isinstance(var_names, str) else var_names:
-        if wanted in names:
-            labels += density.labels(wanted)
-        elif any(wanted in density.labels(name) for name in names):
-            labels.append(wanted)
-        else:
-            raise BayescheckError(
-                f"`var_names` holds {wanted!r}, which is not in the model. Choose from {names}."
-            )
-    return list(dict.fromkeys(labels))
 
 
 def require_probability(ci_prob: float | None) -> None:

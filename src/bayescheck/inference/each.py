@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ from bayescheck.core.result import Outline, Result, jsonable, plots
 from bayescheck.core.seeds import RandomSeed
 from bayescheck.density.density import Density
 from bayescheck.density.facts import fingerprint
-from bayescheck.inference.analysis import Analysis, Options, chosen_labels, require_probability
+from bayescheck.inference.analysis import Analysis, Options, require_probability
+from bayescheck.inference.labels import chosen_labels
+from bayescheck.inference.one_parameter import suits
 from bayescheck.inference.rows import problem_findings, readable, tabulate
 
 type DataSet = Mapping[str, Any]
@@ -110,6 +113,10 @@ class _Work:
     var_names: str | Sequence[str] | None
     ci_prob: float | None
 
+    @cached_property
+    def one_parameter(self) -> bool:
+        return suits(self.density)
+
     def require_valid(self) -> None:
         if self.var_names is not None:
             names = [self.var_names] if isinstance(self.var_names, str) else self.var_names
@@ -135,7 +142,7 @@ class _Work:
                     "Give one for each."
                 )
         labels = chosen_labels(density, self.var_names)
-        return Analysis(density, self.options, seed).row(labels, self.ci_prob)
+        return Analysis(density, self.options, seed).row(labels, self.ci_prob, self.one_parameter)
 
 
 def _by_key(datasets: Any, density: Density) -> dict[Hashable, DataSet]:

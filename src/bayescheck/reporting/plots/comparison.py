@@ -17,7 +17,8 @@ from bayescheck.comparison.wording import GRADES, chance, setting_text, value_te
 from bayescheck.core.arrays import Array
 from bayescheck.core.digits import from_log
 from bayescheck.core.errors import BayescheckError
-from bayescheck.inference.analysis import Analysis, labelled_draws
+from bayescheck.inference.analysis import Analysis
+from bayescheck.inference.labels import labelled_draws
 from bayescheck.inference.rows import summarised
 from bayescheck.reporting.plots.batch import Names, selected, spans
 from bayescheck.reporting.plots.style import COLOURS, EXACT, panels, plain, returned
@@ -32,8 +33,9 @@ def probabilities(table: pd.DataFrame, ax: Any) -> Axes:
     places = np.arange(len(table))
     if table["reliable"].all():
         errors = 2 * table["probability_error"]
-        bars = one.barh(places, table["probability"], 0.6, xerr=errors, color=COLOURS[4])
-        one.bar_label(bars, [chance(each) for each in table["probability"]], padding=3)
+        one.barh(places, table["probability"], 0.6, xerr=errors, color=COLOURS[4])
+        for place, each in enumerate(table["probability"]):
+            one.text(1.04, place, chance(each), va="center")
         one.plot(table["prior_probability"], places, "d", color=EXACT, label="prior probability")
         one.set(xlim=(0, 1.25), xticks=np.linspace(0, 1, 5), xlabel="posterior probability")
         one.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1))
