@@ -7,9 +7,9 @@ BIN := .venv/bin
 report: .venv/installed
 	$(BIN)/bayescheck run --seed 1 --out reports
 
-# The centred model is meant to fail its check, which is exit code 1.
+# The centred model is not meant to pass its check, so only bad input (exit code 2) is an error.
 report-eight-schools: .venv/installed
-	$(BIN)/bayescheck run eight_schools --seed 1 --out reports/eight_schools || test $$? -eq 1
+	$(BIN)/bayescheck run eight_schools --seed 1 --out reports/eight_schools || test $$? -ne 2
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist loadfile

@@ -8,6 +8,8 @@ closed form. Unless other counts are given, there are 7 successes in 10 trials.
 # bayescheck run bernoulli --set successes=10 --set B.alpha=8 --set C.variance=100
 # bayescheck run bernoulli --data counts.csv    (columns: successes, trials)
 
+import decimal
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -30,6 +32,8 @@ DRAWS = 10_000
 
 def model(data, successes=7, trials=10, prior="beta", alpha=1, beta=1, mean=0, variance=3):
     successes, trials = counts(data, successes, trials)
+    if not min(alpha, beta, variance) > 0:
+        raise ValueError("alpha, beta and variance must be positive.")
     with pm.Model() as model:
         if prior == "beta":
             theta = pm.Beta("theta", alpha, beta)
@@ -168,12 +172,17 @@ def table(answers, row, *more):
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
+def unlog(value):
+    """The evidence of a long table is too small for a float, but not for a Decimal."""
+    return np.exp(value) if value > -700 else decimal.Context(prec=7).exp(decimal.Decimal(value))
+
+
 def exact_figures(answer):
     return {
         "prior": answer.names[0],
         "prior mean": answer.prior_mean,
         "posterior": answer.names[1],
-        "evidence": np.exp(answer.log_evidence),
+        "evidence": unlog(answer.log_evidence),
         "mean": answer.mean,
         "sd": answer.sd,
     }
@@ -181,7 +190,7 @@ def exact_figures(answer):
 
 def evidence_at_points(answer):
     return {
-        f"theta = {theta}": np.exp(log_weights(answer, theta) - answer.log_posterior(theta))
+        f"theta = {theta}": unlog(log_weights(answer, theta) - answer.log_posterior(theta))
         for theta in (0.01, 0.5, 0.75)
     }
 
@@ -192,7 +201,7 @@ def theta_grid(answer, step=0.001):
     log_evidence = special.logsumexp(heights) + np.log(step)
     mean, sd = moments(grid, heights)
     off = round(log_evidence - answer.log_evidence, 12)
-    return {"evidence": np.exp(log_evidence), "mean": mean, "sd": sd, "nats off": off}
+    return {"evidence": unlog(log_evidence), "mean": mean, "sd": sd, "nats off": off}
 
 
 def log_weights(answer, theta):
@@ -200,11 +209,14 @@ def log_weights(answer, theta):
 
 
 def importance_sampling(answer, uniform):
-    weights = np.exp(log_weights(answer, uniform))
+    heights = log_weights(answer, uniform)
+    log_evidence = special.logsumexp(heights) - np.log(DRAWS)
     return {
-        "exact": np.exp(answer.log_evidence),
-        "Monte Carlo": weights.mean(),
-        "Monte Carlo error": stats.sem(weights),
+        "exact": unlog(answer.log_evidence),
+        "Monte Carlo": unlog(log_evidence),
+        "exact log": answer.log_evidence,
+        "Monte Carlo log": log_evidence,
+        "Monte Carlo log error": stats.sem(special.softmax(heights)) * DRAWS,
     }
 
 

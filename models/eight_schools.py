@@ -5,7 +5,7 @@ theta share a mean mu and a spread tau. Written directly (centred), the posterio
 funnel as tau nears zero, and the sampler misses that mass. Written through standardised offsets
 (non-centred), it is the same model, and the sampler gets it right.
 
-The centred variant is expected to fail its check.
+The centred variant is not expected to pass its check.
 """
 
 # bayescheck run eight_schools
@@ -30,6 +30,7 @@ SCHOOLS = pd.DataFrame(
 TAGS = ["hierarchical", "funnel"]
 VARIANTS = {"centred": {"centred": True}, "non-centred": {"centred": False}}
 CHECK = {"samplers": ["nuts"]}
+COMPARE = False
 
 
 def model(data, centred=False, mu_sd=5, tau_scale=5):

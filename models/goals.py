@@ -36,6 +36,8 @@ PRIOR_DRAWS = 100_000
 
 
 def model(data, goals=(1,), prior_mean=2.5, prior_sd=0.2):
+    if not prior_sd > 0:
+        raise ValueError(f"prior_sd is {prior_sd}. Give a positive number.")
     with pm.Model() as model:
         theta = pm.Normal("theta", prior_mean, prior_sd)
         pm.Poisson("goals", theta, observed=goals_per_match(data, goals))
@@ -192,7 +194,7 @@ def plot_scenario(name, answer):
     goals, matches = np.unique(answer.goals, return_counts=True)
     sizes = 25 + 150 * (matches - 1) / matches.max()
     ax.scatter(goals, np.zeros(len(goals)), sizes, color="C1", zorder=3, label="observed")
-    ax.set_title(name, parse_math=False)
+    ax.set_title(name)
     ax.legend()
     return ax
 

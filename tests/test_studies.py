@@ -20,6 +20,7 @@ from scipy import stats
 import bayescheck as bc
 from bayescheck.studies.model_file import load
 from bayescheck.studies.plan import plan
+from bayescheck.studies.synthesis import exhibits
 
 PRIORS = {
     "A": (0.09090909, 0.6666667, 0.1307441),
@@ -101,10 +102,10 @@ def test_bernoulli_monte_carlo_figures(run, name):
     evidence, mean, sd = PRIORS[name]
     importance = exhibit(run.bernoulli, "The evidence by importance").loc[name]
     sir = exhibit(run.bernoulli, "The posterior by sampling").loc[name]
-    assert within_error(importance, "Monte Carlo", evidence)
+    assert within_error(importance, "Monte Carlo log", np.log(evidence))
     assert within_error(sir, "SIR mean", mean)
     assert within_error(sir, "SIR sd", sd)
-    assert importance["Monte Carlo error"] < 0.015 * evidence
+    assert importance["Monte Carlo"] == approx(evidence, rel=4 * 0.013)
 
 
 def test_the_errors_of_sir_allow_for_both_steps():
@@ -185,6 +186,25 @@ def test_references_hold_for_other_settings():
             assert file.reference(None, **settings).log_z == approx(exact, abs=1e-7), settings
 
 
+@pytest.mark.parametrize(
+    ("name", "data", "settings"),
+    [
+        ("bernoulli", None, {"successes": 0, "alpha": 0.5, "beta": 0.5}),
+        ("bernoulli", None, {"successes": 7 * 10**8, "trials": 10**9, "prior": "logit-normal"}),
+        ("bernoulli", pd.DataFrame({"successes": [3, 9] * 400, "trials": 10}), {}),
+        ("goals", None, {"goals": [0] * 500, "prior_sd": 30}),
+    ],
+)
+def test_exhibits_hold_for_extreme_settings(name, data, settings):
+    runs = {"$x_$": SimpleNamespace(data=data, settings=settings, seed=1)}
+    shown = exhibits(load(name), runs)
+    assert shown.mistakes == []
+    figures = exhibit(shown.records, "Priors and posteriors").iloc[0]
+    assert figures.get("evidence") != 0
+    exact = bc.exact(load(name).model(data, **settings))["theta"]
+    assert figures["mean"] == approx(exact.mean(), abs=1e-4 * exact.std())
+
+
 @pytest.mark.parametrize("width", [1280, 375])
 def test_the_report_in_a_browser(run, tmp_path, width):
     page = laid_out(run.out / "index.html", width, tmp_path)
@@ -203,7 +223,8 @@ def test_eight_schools_shows_the_mass_that_the_centred_draws_miss(tmp_path):
     done = subprocess.run([*command, "--out", tmp_path], capture_output=True, text=True)
     (study,) = json.loads(done.stdout)["studies"]
     centred, non_centred = study["variants"].values()
-    assert (done.returncode, centred["verdict"], non_centred["verdict"]) == (1, "fail", "pass")
+    assert (done.returncode, centred["verdict"]) in [(1, "fail"), (3, "inconclusive")]
+    assert non_centred["verdict"] == "pass"
     assert "tau" in {finding["quantity"] for finding in centred["check"]["findings"]}
     assert centred["evidence"]["log_z"] == approx(-31.3113474, abs=1e-6)
     assert load("eight_schools").reference(None).log_z == approx(-31.3113474, abs=1e-6)

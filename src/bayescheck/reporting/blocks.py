@@ -1,7 +1,7 @@
 """What a report is made of. Blocks are plain data, so that other processes can make them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import pandas as pd
@@ -91,8 +91,13 @@ def table(frame: pd.DataFrame, caption: str = "") -> Table:
 
 
 def findings(found: Sequence[Finding]) -> list[Block]:
-    """The gravest first."""
+    """The gravest first. A cause and its remedy are given once."""
     ranked = sorted(found, key=lambda each: ("problem", "warning", "note").index(each.severity))
+    advised = set()
+    for place, each in enumerate(ranked):
+        if (each.cause, each.remedy) in advised:
+            ranked[place] = replace(each, cause="", remedy="")
+        advised.add((each.cause, each.remedy))
     rest = len(ranked) - MOST_FINDINGS
     return [*ranked[:MOST_FINDINGS], *([f"Not shown: {rest:,} more findings."] if rest > 0 else [])]
 

@@ -40,7 +40,8 @@ def check_sections(check: Check) -> list[Block]:
 
 def _worst_labels(check: Check) -> list[str]:
     rows = check.table.sort_values("z", key=abs, ascending=False)
-    ranked = rows.sort_values("p_value", kind="stable")["parameter"].unique()
+    faulted = [each.quantity for each in check.findings if each.severity == "problem"]
+    ranked = dict.fromkeys([*faulted, *rows.sort_values("p_value", kind="stable")["parameter"]])
     tested = {label for entry in check.entries.values() for label in entry.assessment.tests}
     return [label for label in ranked if label in tested and label != LOG_DENSITY]
 

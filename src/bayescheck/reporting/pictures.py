@@ -10,6 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.mathtext import MathTextParser
 from matplotlib.rcsetup import cycler
 from PIL import Image
 
@@ -64,6 +65,7 @@ def picture(drawn: Any, description: str) -> Picture:
     figure = figure_of(drawn)
     assert figure is not None
     plt.close(figure)
+    _keep_as_text(figure)
     wide = len(figure.axes) > 1
     if not wide:
         figure.set_size_inches(PANEL_INCHES[0], min(PANEL_INCHES[1], figure.get_figheight()))
@@ -81,3 +83,16 @@ def picture(drawn: Any, description: str) -> Picture:
     image.save(buffer, "PNG")
     width, height = (round(each * CSS_PIXELS_PER_INCH) for each in figure.get_size_inches())
     return Picture(buffer.getvalue(), width, height, description, wide)
+
+
+def _keep_as_text(figure: Figure) -> None:
+    """A model file may put a name such as `$x_$` in a label, which Matplotlib cannot typeset."""
+    for axes in figure.axes:
+        legend = axes.get_legend()
+        labels = [axes.title, axes.xaxis.label, axes.yaxis.label, *(legend.texts if legend else ())]
+        for label in labels:
+            if "$" in label.get_text().replace(r"\$", ""):
+                try:
+                    MathTextParser("path").parse(label.get_text())
+                except ValueError:
+                    label.set_parse_math(False)

@@ -67,7 +67,7 @@ class Analysed:
     verdict: Verdict
     answer: Answer
     evidence: Evidence | None
-    problems: list[str]
+    problems: list[Finding]
     questions: Answers
     blocks: list[Block]
     record: dict[str, Any]
@@ -114,12 +114,11 @@ def analyse(variant: Variant, seed: int, given: Any, progressbar: bool) -> Analy
         **questions.records,
         "findings": notes,
     }
-    problems = [*checked.findings, *(found.findings if found else ())]
     return Analysed(
         verdict,
         answer,
         found,
-        [str(each) for each in problems if each.severity == "problem"],
+        _one_for_each_cause([*checked.findings, *(found.findings if found else ())]),
         questions,
         blocks,
         record,
@@ -127,6 +126,14 @@ def analyse(variant: Variant, seed: int, given: Any, progressbar: bool) -> Analy
         best,
         {} if given else {name: files.netcdf_bytes(each) for name, each in checked.fits.items()},
     )
+
+
+def _one_for_each_cause(found: list[Finding]) -> list[Finding]:
+    problems: dict[str, Finding] = {}
+    for each in found:
+        if each.severity == "problem":
+            problems.setdefault(each.cause or each.message, each)
+    return list(problems.values())
 
 
 def _evidence(

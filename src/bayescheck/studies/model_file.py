@@ -164,7 +164,9 @@ class ModelFile:
             own = [frame for frame in frames if frame.filename == str(self.path)]
             if isinstance(error, BayescheckError) and not own:
                 raise
-            place = f", line {own[-1].lineno}:\n    {own[-1].line}\n" if own else ": "
+            place = (
+                f", line {own[-1].lineno}:\n    {own[-1].line}\n" if own else " could not be run. "
+            )
             kind = "" if isinstance(error, BayescheckError) else f"{type(error).__name__}: "
             raise ModelFileError(f"{self.path}{place}{kind}{error}") from error
 

@@ -1,7 +1,7 @@
 """A finished run, for the terminal, for JSON and as a page."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -25,7 +25,7 @@ from bayescheck.reporting.provenance import provenance, versions
 from bayescheck.studies.analysis import Analysed, Answers
 from bayescheck.studies.plan import Study
 
-MOST_PROBLEMS = 2
+MOST_PROBLEMS = 3
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class StudyOutcome:
 
     def findings(self) -> list[Finding]:
         problems = [
-            Finding("problem", f"{name}, {each}")
+            replace(each, message=f"{name}: {each.message}") if len(self.variants) > 1 else each
             for name, done in self.variants.items()
             for each in done.problems[:MOST_PROBLEMS]
         ]

@@ -13,6 +13,8 @@ from bayescheck.reporting.plots.style import plain
 
 FEW_OBSERVATIONS = 25
 WIDEST_ROOTOGRAM = 60
+FEWEST_RANKS = 20
+_BOLD_OBSERVATIONS = {"prediction_markers": False, "observed_markers": {"size": 45}}
 
 
 def trace(label: str, draws: Array, diverging: Array | None) -> Any:
@@ -27,7 +29,9 @@ def trace(label: str, draws: Array, diverging: Array | None) -> Any:
 
 
 def rank(label: str, draws: Array) -> Any:
-    plot = az.plot_rank(az.from_dict({"posterior": {"x": draws}}), backend="matplotlib")
+    # Unthinned, ArviZ's test flags healthy chains for their autocorrelation.
+    step = int(np.ceil(np.fmin(draws.size / az.ess(draws), draws.shape[1] / FEWEST_RANKS)))
+    plot = az.plot_rank(az.from_dict({"posterior": {"x": draws[:, ::step]}}), backend="matplotlib")
     return _labelled(plot, f"Ranks of {plain(label)}, by chain", "fractional rank", "")
 
 
@@ -42,11 +46,13 @@ def predictive(name: str, observed: Array, simulated: Array) -> tuple[Any, str]:
     tree = tree.map_over_datasets(_numbered)
     title, shared = f"Posterior predictive of {plain(name)}", {"backend": "matplotlib"}
     if observed.size <= FEW_OBSERVATIONS:
-        plot = az.plot_ppc_interval(tree, ci_probs=(0.5, 0.9), ci_kind="eti", **shared)
+        plot = az.plot_ppc_interval(
+            tree, ci_probs=(0.5, 0.9), ci_kind="eti", visuals=_BOLD_OBSERVATIONS, **shared
+        )
         reading = "black dots are observations, and bars hold 50% and 90% of the predictions"
         return _whole_ticks(_labelled(plot, title, "observation", plain(name))), reading
     if observed.dtype.kind in "iub" and np.ptp([*observed, *simulated.flat]) < WIDEST_ROOTOGRAM:
-        plot = az.plot_ppc_rootogram(tree, yscale="linear", **shared)
+        plot = az.plot_ppc_rootogram(tree, yscale="linear", visuals={"grid": False}, **shared)
         reading = "black dots count each observed value, and blue marks are the predicted counts"
         return _whole_ticks(_labelled(plot, title, plain(name), "frequency")), reading
     plot = az.plot_ppc_dist(tree, kind="ecdf", num_samples=min(40, len(simulated)), **shared)
