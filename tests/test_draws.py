@@ -106,14 +106,18 @@ def test_fits_of_pymcs_own_samplers():
 
 def test_bambis_dropped_offsets_and_shifted_intercept_are_restored():
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"x": rng.normal(40, 2, 60), "w": rng.normal(-3, 1, 60), "g": np.arange(60) % 6})
+    table = pd.DataFrame(
+        {"x": rng.normal(40, 2, 60), "w": rng.normal(-3, 1, 60), "g": np.arange(60) % 6}
+    )
     table["y"] = 0.5 * table.x + rng.normal(size=6)[table.g] + rng.normal(size=60)
     model = bmb.Model("y ~ x + w + (1|g)", table)
     fit = model.fit(500, chains=2, cores=1, random_seed=0, progressbar=False, target_accept=0.9)
     assert "1|g_offset" not in fit.posterior
     draws = constrained_draws(Density.of(model.backend.model), fit)
     posterior = fit.posterior
-    centred = posterior["Intercept"] + table.x.mean() * posterior["x"] + table.w.mean() * posterior["w"]
+    centred = (
+        posterior["Intercept"] + table.x.mean() * posterior["x"] + table.w.mean() * posterior["w"]
+    )
     np.testing.assert_allclose(draws["Intercept"], centred, atol=1e-5)
     np.testing.assert_allclose(draws["1|g_offset"], posterior["1|g"] / posterior["1|g_sigma"])
     result = bc.evidence(model.backend.model, fit, method="bridge", random_seed=0)

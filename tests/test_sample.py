@@ -81,7 +81,9 @@ def test_discrete_variables(method):
 def test_smc_weighs_a_narrow_mode_beside_a_wide_one():
     with pm.Model() as model:
         x = pm.Uniform("x", -6, 6, shape=8)
-        wide, narrow = (pm.logp(pm.Normal.dist(*each), x).sum() for each in ((1.5, 0.5), (-1.5, 0.3)))
+        wide, narrow = (
+            pm.logp(pm.Normal.dist(*each), x).sum() for each in ((1.5, 0.5), (-1.5, 0.3))
+        )
         pm.Potential("like", pm.math.logaddexp(np.log(0.7) + wide, np.log(0.3) + narrow))
     assert_mean(bc.sample(model, "smc", random_seed=0).posterior["x"][..., 0] < 0, 0.3)
 
