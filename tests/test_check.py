@@ -12,8 +12,8 @@ from scipy import special, stats
 
 import bayescheck as bc
 from bayescheck.density.density import Density
+from bayescheck.diagnostics import stand_in
 from bayescheck.diagnostics.check import check_fits
-from bayescheck.estimators import smc
 
 pytestmark = pytest.mark.filterwarnings("error")
 SHAPE = (4, 1000)
@@ -180,7 +180,7 @@ def test_centred_eight_schools_does_not_pass_even_without_its_divergences():
     fit = bc.sample(model, random_seed=1).drop_nodes("sample_stats")
     result = bc.check(model, fit)
     assert not result
-    assert any(each.severity == "problem" and each.quantity == "tau" for each in result.findings)
+    assert result.findings[0].severity == "problem" and result.findings[0].quantity == "tau"
 
 
 @pytest.mark.parametrize(
@@ -241,7 +241,7 @@ def test_with_no_exact_answer_an_estimate_stands_in_and_says_so(rng):
 def test_with_no_trustworthy_reference_it_is_inconclusive(rng, monkeypatch):
     with pm.Model() as model:
         pm.Normal("x", shape=2)
-    monkeypatch.setattr(smc, "LONGEST_MEMORY", -1)  # No particles mix this well.
+    monkeypatch.setattr(stand_in, "FEWEST_EFFECTIVE", 1e9)  # No estimate is this good.
     fits = {"draws": as_fit({"x": rng.normal(size=(*SHAPE, 2))})}
     result = check_fits(Density.of(model), fits, None)
     assert result.verdict == "inconclusive" and "could be trusted" in str(result)

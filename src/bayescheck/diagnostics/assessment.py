@@ -23,6 +23,7 @@ FEWEST_DRAWS, FEWEST_EFFECTIVE = 200, 50
 MOST_UNDETECTED = 1.0
 UNREACHED_MASS, UNREACHED_DRAWS = 0.03, 30
 MOST_FINDINGS = 8
+JOINT = ("correlation", "shape", "log density")
 # An evidence's error comes from replicates, or is inflated to stand for so many.
 EVIDENCE_DOF = 10
 
@@ -69,17 +70,19 @@ def assess(
     faults += _disagreements([row for row in failed if row.family not in excused], tests)
     doubts = _disagreements([row for row in failed if row.family in excused], tests)
     faulted = {row.parameter for row in failed}
-    doubts += _unreached([row for row in rows if row.parameter not in faulted], tests, standard)
+    unreached = _unreached([row for row in rows if row.parameter not in faulted], tests, standard)
     parameters = [test for label, test in tests.items() if label not in standard.derived]
     if not faults:
         doubts += _weakness(parameters, undetected, max_undetected)
     trusted = not any(each.severity == "problem" for each in standard.findings)
     if trusted and not (faults or any(math.isfinite(row.mcse) for row in rows)):
         doubts.append(Finding("problem", "Nothing could be compared with the reference."))
-    verdict: Verdict = "fail" if faults else "pass" if trusted and not doubts else "inconclusive"
+    verdict: Verdict = (
+        "fail" if faults else "pass" if trusted and not (doubts or unreached) else "inconclusive"
+    )
     largest = max(undetected.values(), default=math.nan)
     return Assessment(
-        verdict, rows, p_values, alpha, tests, parameters, largest, [*faults, *doubts]
+        verdict, rows, p_values, alpha, tests, parameters, largest, [*unreached, *faults, *doubts]
     )
 
 
@@ -125,21 +128,24 @@ def _undetected(
 
 
 def _disagreements(failed: Sequence[Row], tests: Mapping[str, MarginalTest]) -> list[Finding]:
-    """A finding for each quantity: parameters first, since their errors explain the others."""
+    """A finding for each marginal, then one for the joint distribution, which they may explain."""
     by_quantity = defaultdict(list)
-    for row in sorted(failed, key=lambda row: row.family in ("derived", "shape", "log density")):
-        by_quantity[row.parameter].append(row)
-    findings = [
-        wording.disagreement(
-            rows,
-            tests[label].quantile_error if label in tests else math.nan,
-            joint=label == LOG_DENSITY,
-        )
-        for label, rows in by_quantity.items()
-    ]
+    joint = sorted(
+        (row for row in failed if row.family in JOINT), key=lambda r: JOINT.index(r.family)
+    )
+    for row in sorted(failed, key=lambda r: (r.family == "derived", not wording.missed_region(r))):
+        if row.family not in JOINT:
+            by_quantity[row.parameter].append(row)
+
+    def size(label: str) -> float:
+        return tests[label].quantile_error if label in tests else math.nan
+
+    findings = [wording.disagreement(rows, size(label)) for label, rows in by_quantity.items()]
     if rest := [str(each.quantity) for each in findings[MOST_FINDINGS:]]:
         message = f"These disagree as well: {wording.listed(rest)}."
-        return [*findings[:MOST_FINDINGS], Finding("problem", message, "See `.table`.")]
+        findings[MOST_FINDINGS:] = [Finding("problem", message, "See `.table`.")]
+    if joint:
+        findings.append(wording.joint_disagreement(joint, size(joint[0].parameter)))
     return findings
 
 

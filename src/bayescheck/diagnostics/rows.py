@@ -10,15 +10,15 @@ from scipy import special
 # Each family's part of alpha. Means and sds of the free parameters get most: they are what the
 # stated power is about.
 SHARES = {
-    "mean": 0.25,
+    "mean": 0.33,
     "sd": 0.15,
-    "quantile": 0.07,
-    "tail": 0.08,
-    "distribution": 0.08,
-    "gap": 0.04,
+    "quantile": 0.05,
+    "tail": 0.07,
+    "distribution": 0.06,
+    "gap": 0.03,
     "correlation": 0.10,
-    "shape": 0.04,
-    "log density": 0.06,
+    "shape": 0.03,
+    "log density": 0.05,
     "derived": 0.06,
     "evidence": 0.07,
 }

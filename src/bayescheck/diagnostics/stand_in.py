@@ -1,6 +1,12 @@
-"""A sampled reference for a model with no exact answer, used only if a second method backs it."""
+"""A sampled reference for a model with no exact answer.
+
+Draws that lag or miss a mode give too low an evidence. So they are used only if theirs is that of
+`evidence`, which searches for modes by itself.
+"""
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,30 +16,46 @@ from bayescheck.core.findings import Finding
 from bayescheck.density.density import Density
 from bayescheck.diagnostics.memory import Memory
 from bayescheck.diagnostics.quantities import Scope, values_at
-from bayescheck.diagnostics.standard import Standard, with_joint
+from bayescheck.diagnostics.standard import Standard, reference_draws, with_joint
 from bayescheck.diagnostics.yardstick import Yardstick
 from bayescheck.estimators import smc
-from bayescheck.estimators.automatic import automatic
-from bayescheck.estimators.target import pooled
-from bayescheck.estimators.weighing import Effort
+from bayescheck.estimators.adaptation import adapt, from_modes, search_modes
+from bayescheck.estimators.automatic import ROUNDS, automatic
+from bayescheck.estimators.importance import plain_importance
+from bayescheck.estimators.proposals import Proposal, fit_proposal
+from bayescheck.estimators.target import effective_count, pooled
+from bayescheck.estimators.weighing import Effort, trial_cloud
 from bayescheck.inference.integrand import Integrand
 
 FEWEST_EFFECTIVE = 200
-DISAGREEMENT, LOG_Z_SLACK = 4.0, 0.005
-# Replicates share whatever bias SMC has, so they are never taken to be worth more than this.
-MOST_EFFECTIVE = 4000
+DISAGREEMENT, LOG_Z_SLACK = 4.0, 0.002
+# The far tails of an estimate are less sure than its effective size says.
+MOST_EFFECTIVE = 8000
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """Equally weighted points of the target, and the log of its integral that came with them."""
+
+    method: str
+    points: Array
+    effective: float
+    log_z: float
+    error: float
 
 
 def from_estimate(density: Density, scope: Scope, rng: np.random.Generator) -> Standard:
     try:
         with np.errstate(all="ignore"):
-            points = _confirmed_particles(Integrand(density), rng)
+            integrand = Integrand(density)
+            sampled = _confirmed(integrand, rng)
+            points = integrand.complete(sampled.points, rng)
     except BayescheckError as refusal:
-        return _untrusted(str(refusal))
+        message = "No estimate of the posterior could be trusted to stand in for an exact one."
+        remedy = "Give a `reference=`, or check the sampler on a smaller version of the model."
+        return Standard("none", findings=(Finding("problem", message, remedy, str(refusal)),))
+    effective = min(sampled.effective, MOST_EFFECTIVE)
     values = values_at(density, points, scope.free)
-    effective = _effective(density, points, list(values.values()))
-    if effective < FEWEST_EFFECTIVE:
-        return _untrusted(f"The replicates of SMC are worth only {effective:.0f} draws.")
     yardsticks = {label: Yardstick.of_draws(each, effective) for label, each in values.items()}
     warning = Finding(
         "warning",
@@ -41,42 +63,59 @@ def from_estimate(density: Density, scope: Scope, rng: np.random.Generator) -> S
         "it shares with the draws cannot be seen.",
     )
     standard = Standard(
-        f"an independent estimate, worth {effective:,.0f} draws ({smc.REPLICATES} runs of SMC)",
+        f"an independent estimate by {sampled.method}, worth {effective:,.0f} draws",
         {label: each for label, each in yardsticks.items() if not each.fixed},
         findings=(warning,),
     )
     return with_joint(standard, density, scope, points, effective)
 
 
-def _confirmed_particles(integrand: Integrand, rng: np.random.Generator) -> Array:
-    """Particles that lag, or miss a mode, give an evidence that importance sampling exceeds."""
-    path, target = integrand.path, integrand.target
-    run = smc.temper(path, smc.REPLICATES, 2 * smc.particles_for(path), rng)
-    if run.memory > smc.LONGEST_MEMORY:
-        raise BayescheckError("The particles of SMC did not mix.")
-    other = automatic(target, path, None, Effort(), rng)
-    if not other.reliable:
-        reasons = (each.message for each in other.findings if each.severity == "problem")
-        raise BayescheckError(" ".join(["No reliable evidence confirms SMC.", *reasons]))
-    log_z, error = pooled(run.log_z)
-    gap = abs(log_z - other.log_z)
-    if gap > DISAGREEMENT * math.hypot(error, run.shared_error, other.error, LOG_Z_SLACK):
-        raise BayescheckError(f"The evidence of SMC is {gap:.2g} nats from another method's.")
-    return integrand.complete(np.concatenate(run.points), rng)
-
-
-def _effective(density: Density, points: Array, columns: list[Array]) -> float:
-    memory = Memory(points[:, ~density.discrete], resampled=True)
-    sides = np.array([each > np.median(each) for each in columns], float)
-    inflation = memory.inflation(sides.reshape(len(columns), smc.REPLICATES, -1))
-    return min(len(points) / float(inflation.factor.max()), MOST_EFFECTIVE)
-
-
-def _untrusted(reason: str) -> Standard:
-    finding = Finding(
-        "problem",
-        "The model has no exact posterior, and no estimate of it could be trusted.",
-        "Give a `reference=`, or check the sampler on a smaller version of the model.",
-        reason,
+def _confirmed(integrand: Integrand, rng: np.random.Generator) -> Sampled:
+    truth = automatic(integrand.target, integrand.path, None, Effort(), rng)
+    if not truth.reliable:
+        reasons = (each.message for each in truth.findings if each.severity == "problem")
+        raise BayescheckError(" ".join(["The evidence is unreliable.", *reasons]))
+    for each in _attempts(integrand, rng):
+        error = math.hypot(each.error, truth.error, LOG_Z_SLACK)
+        if (
+            each.effective >= FEWEST_EFFECTIVE
+            and abs(each.log_z - truth.log_z) < DISAGREEMENT * error
+        ):
+            return each
+    raise BayescheckError(
+        f"Neither importance sampling nor SMC gave {FEWEST_EFFECTIVE} effective draws and the "
+        "right evidence."
     )
-    return Standard("none", findings=(finding,))
+
+
+def _attempts(integrand: Integrand, rng: np.random.Generator) -> Iterator[Sampled]:
+    """The cheapest first. Weights correct a poor proposal, where SMC's moves may fall short."""
+    target, path = integrand.target, integrand.path
+    if modes := search_modes(target, rng):
+        yield from _resampled(integrand, from_modes(target, modes, rng), rng)
+    run = smc.temper(path, smc.REPLICATES, 2 * smc.particles_for(path), rng)
+    if target.smooth:
+        cloud = replace(run.cloud, scores=target.scores(run.cloud.points))
+        yield from _resampled(integrand, fit_proposal(cloud), rng)
+    if run.memory <= smc.LONGEST_MEMORY:
+        points = np.concatenate(run.points)
+        sides = (points > np.median(points, axis=0)).T.reshape(-1, *run.points.shape[:2])
+        memory = Memory(points[:, ~path.discrete], resampled=True)
+        effective = len(points) / float(memory.inflation(sides.astype(float)).factor.max())
+        log_z, error = pooled(run.log_z)
+        yield Sampled("SMC", points, effective, log_z, math.hypot(error, run.shared_error))
+
+
+def _resampled(
+    integrand: Integrand, start: Proposal, rng: np.random.Generator
+) -> Iterator[Sampled]:
+    target, wanted = integrand.target, reference_draws(integrand.density)
+    proposal = adapt(target, start, rng, ROUNDS).proposal
+    most = 2 ** int(math.log2(5 * wanted))
+    cloud = trial_cloud(target, proposal, target.affordable(3.0, min(4096, most), most), rng)
+    integral = plain_importance(cloud.log_weights, "an adapted proposal")
+    if integral.reliable:
+        points = cloud.points[smc.resample(cloud.log_weights, wanted, rng)]
+        # The largest weights lie in the tails, so halve what the count of the bulk says.
+        effective = 1 / (2 / effective_count(cloud.log_weights) + 1 / wanted)
+        yield Sampled("importance sampling", points, effective, integral.log_z, integral.error)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from bayescheck.core.digits import to_error
 from bayescheck.core.findings import Finding
@@ -49,7 +50,7 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def disagreement(rows: Sequence[Row], quantile_error: float, *, joint: bool) -> Finding:
+def disagreement(rows: Sequence[Row], quantile_error: float) -> Finding:
     """One finding for the failed `rows` of one quantity, which come most significant first.
 
     `quantile_error` is the size of the error where the rows do not measure one in sds.
@@ -62,9 +63,19 @@ def disagreement(rows: Sequence[Row], quantile_error: float, *, joint: bool) -> 
         message += f" Its quantiles are off by up to {abs(size):.2g} posterior sds."
     if others := [row.statistic for row in rows if row is not lead]:
         message += f" Also off: its {', '.join(others)}."
-    cause, remedy = _JOINT if joint else _diagnosis(lead)
+    cause, remedy = _diagnosis(lead)
     known = float(size) if math.isfinite(size) else None
     return Finding("problem", message, remedy, cause, lead.parameter or lead.statistic, known)
+
+
+def joint_disagreement(rows: Sequence[Row], quantile_error: float) -> Finding:
+    """One finding for all failed comparisons of the joint distribution, led by the first."""
+    finding = disagreement(rows[:1], quantile_error)
+    others = list(dict.fromkeys(row.parameter for row in rows if row.parameter != finding.quantity))
+    more = f" {len(others)} more comparisons of the joint distribution disagree." * (
+        len(others) > 1
+    )
+    return replace(finding, message=finding.message + more)
 
 
 def missed_region(row: Row) -> bool:
@@ -96,6 +107,8 @@ def describe(row: Row) -> str:
 
 def _diagnosis(row: Row) -> tuple[str, str]:
     match row.statistic:
+        case _ if row.family == "log density":
+            return _JOINT
         case "unvisited mass":
             return _MODE if row.region == "mode" else _TAIL
         case "sd":
