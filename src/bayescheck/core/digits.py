@@ -22,7 +22,7 @@ def with_error(value: float, error: float) -> str:
     """For instance "-2.3979 ± 0.0012"."""
     if not math.isfinite(error):
         return f"{value:.2f} (error unknown)"
-    return f"{to_error(value, error)} ± {error:.2g}"
+    return f"{to_error(value, error)} ± {to_error(error, error)}"
 
 
 def from_log(log_value: float, digits: int = 4) -> str:
