@@ -23,6 +23,20 @@ class Known:
     options: dict = field(default_factory=dict)
     method: str = ""
 
+    def faults(self, posterior):
+        """How an `ExactPosterior` breaks its promises on this model; empty if it keeps them."""
+        faults = []
+        if self.log_z is not None:
+            evidence = posterior.evidence
+            if not abs(evidence.log_z - self.log_z) <= evidence.error + self.known_to:
+                faults.append(f"log Z is {evidence.log_z} ± {evidence.error}, not {self.log_z}")
+        for label, found in posterior.moments(self.moments).iterrows():
+            expected = np.atleast_1d(self.moments[label])
+            allowed = 1e-4 * np.nan_to_num(found["sd"], nan=1)
+            if not np.allclose(found[: len(expected)], expected, 3e-7, allowed, equal_nan=True):
+                faults.append(f"{label} has moments {found.tolist()}, not {expected}")
+        return faults
+
 
 CASES = {}
 

@@ -27,7 +27,7 @@ from bayescheck.reference.expectation import expectation
 from bayescheck.reference.posterior import Posterior
 from bayescheck.reference.solve import INSTEAD, default_tolerance
 
-SECONDS = 40.0
+SECONDS = 25.0
 """The default budget of reckoned work."""
 
 

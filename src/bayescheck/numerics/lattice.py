@@ -101,6 +101,23 @@ def _holds(keys: Array, wanted: Array) -> Array:
     return keys[np.searchsorted(keys, wanted).clip(max=len(keys) - 1)] == wanted
 
 
+class _Visited:
+    """A growing set of keys. New ones wait in a small array, so that adding them costs little."""
+
+    def __init__(self) -> None:
+        self._old = self._new = np.zeros(0, np.int64)
+
+    def add(self, keys: Array) -> None:
+        self._new = np.sort(np.concatenate([self._new, keys]), kind="stable")
+        if len(self._new) > len(self._old) / 8 + 2000:
+            self._old = np.sort(np.concatenate([self._old, self._new]), kind="stable")
+            self._new = self._new[:0]
+
+    def without(self, keys: Array) -> Array:
+        keys = keys[~_holds(self._old, keys)]
+        return keys[~_holds(self._new, keys)]
+
+
 def spread(
     integrand: Integrand,
     chart: Chart,
@@ -115,35 +132,42 @@ def spread(
     packing = _Keys(size)
     cells = np.rint(seeds / step - shift)
     fresh = _sorted_set(packing.pack(cells[(np.abs(cells) < packing.half - 100).all(axis=1)]))
+    if not len(fresh):
+        raise Unconfirmed("the modes lie too many cells apart for the lattice")
     node_seconds = integrand.cost + NODE_SECONDS * size
-    known = np.zeros(0, np.int64)
-    batches: list[tuple[Array, Array, Array]] = []
-    open_keys, open_logs, total = known, np.zeros(0), -math.inf
-    while len(fresh):
-        budget.spend(ROUND_SECONDS + len(fresh) * node_seconds + 3e-9 * len(known))
-        cells = packing.unpack(fresh)
-        with np.errstate(all="ignore"):
-            points, log_cells = _nodes(chart, step, shift, cells)
-            logs = integrand.log_density(points) + log_cells + size * math.log(step)
-        logs = np.where(logs < np.inf, logs, -np.inf)
-        batches.append((fresh, points, logs))
-        known = np.sort(np.concatenate([known, fresh]), kind="stable")
-        total = float(np.logaddexp(total, log_sum(logs)))
-        if total == -math.inf:
-            raise Unconfirmed("the mass is too thin for the lattice to find")
-        _require_within_reach(points, cells, logs - total, neglect, packing, chart)
-        open_keys, open_logs = np.append(open_keys, fresh), np.append(open_logs, logs)
-        order = np.argsort(open_logs)
-        left = np.searchsorted(np.cumsum(np.exp(open_logs[order] - total)), neglect * min(step, 1))
-        growing = open_keys[order[left:]]
-        open_keys, open_logs = open_keys[order[:left]], open_logs[order[:left]]
+    known, batches = _Visited(), []
+    resting: list[tuple[Array, Array]] = []
+    total, cut, allowed = -math.inf, math.log(neglect / 30), neglect * min(step, 1)
+    while True:
+        if len(fresh):
+            budget.spend(ROUND_SECONDS + len(fresh) * node_seconds)
+            cells = packing.unpack(fresh)
+            with np.errstate(all="ignore"):
+                points, log_cells = _nodes(chart, step, shift, cells)
+                logs = integrand.log_density(points) + log_cells + size * math.log(step)
+            logs = np.where(logs < np.inf, logs, -np.inf)
+            batches.append((fresh, points, logs))
+            known.add(fresh)
+            total = float(np.logaddexp(total, log_sum(logs)))
+            if total == -math.inf:
+                raise Unconfirmed("the mass is too thin for the lattice to find")
+            _require_within_reach(points, cells, logs - total, neglect, packing, chart)
+            candidates = fresh
+        else:
+            # All above the cut has been grown from. Lower it, if what lies below adds up to much.
+            candidates, logs = (np.concatenate(each) for each in zip(*resting, strict=True))
+            ranked = np.sort(logs) - total
+            below = np.cumsum(np.exp(ranked))
+            if not len(below) or below[-1] <= allowed:
+                break
+            cut, resting = min(cut, ranked[np.searchsorted(below, allowed / 4)]) - 1e-9, []
+        grows = logs > total + cut
+        resting.append((candidates[~grows], logs[~grows]))
         # While a round costs more than its nodes, take several steps in each.
-        stride = int(np.clip(ROUND_SECONDS / node_seconds / (2 * size * len(growing) + 1), 1, 24))
-        moves = np.outer(
-            np.append(-np.arange(1, stride + 1), np.arange(1, stride + 1)), packing.units
-        )
-        fresh = _sorted_set(growing[:, None] + moves.ravel())
-        fresh = fresh[~_holds(known, fresh)]
+        stride = int(np.clip(ROUND_SECONDS / node_seconds / (2 * size * grows.sum() + 1), 1, 24))
+        steps = np.append(-np.arange(1, stride + 1), np.arange(1, stride + 1))
+        fresh = known.without(_sorted_set(np.outer(steps, packing.units).reshape(-1, 1) + candidates[grows]))
+    open_keys = candidates
     keys, points, logs = (np.concatenate(parts) for parts in zip(*batches, strict=True))
     void = np.isinf(logs)
     cliffs = void.copy()

@@ -1,4 +1,4 @@
-"""Adaptive Gauss-Legendre panels, one coordinate inside another, for kinks, walls and funnels.
+"""Adaptive Gauss-Lobatto panels, one coordinate inside another, for kinks, walls and funnels.
 
 All the lines of one level are integrated together. Each is cut at the kinks that its switches
 show, and its panels are halved until their highest Legendre coefficients are small.
@@ -17,13 +17,15 @@ from bayescheck.numerics.integrand import Budget, Integrand, Profile, Rule, Unco
 from bayescheck.numerics.logspace import log_sum, log_sums
 from bayescheck.numerics.modes import Mode
 
-NODES = {1: 16, 2: 14, 3: 11, 4: 8}
+NODES = {1: 16, 2: 14, 3: 11, 4: 9}
 _HALF_EDGES = np.array([2.5, 5.5, 10.0, 17.0, 28.0, 45.0, 75.0, 120.0])
 EDGES = np.concatenate([-_HALF_EDGES[::-1], [0.0], _HALF_EDGES])
 AROUND_A_MODE = np.array([-200.0, -30.0, -8.0, -3.0, 0.0, 3.0, 8.0, 30.0, 200.0])
+# How many sds away a line is still cut where it crosses a mode's ridge.
+MODE_REACH = {1: 1.0, 2: 300.0, 3: 30.0, 4: 12.0}
 MOST_ROUNDS = 120
 LINES_AT_ONCE = 4096
-NODE_SECONDS = 1e-7
+NODE_SECONDS = 2e-7
 # An error allowed on a line is shared out over about this much of t.
 LOG_LENGTH = math.log(30.0)
 
@@ -72,7 +74,7 @@ class Nested:
         self.size = self.integrand.size
         self.factors = [mode.factor(self.order) for mode in self.modes]
         self.origin, self.shear = self.modes[0].point[self.order], self.factors[0]
-        self.abscissae, self.weights = legendre.leggauss(NODES[self.size])
+        self.abscissae, self.weights = _lobatto(NODES[self.size])
         self.to_series = np.linalg.inv(legendre.legvander(self.abscissae, NODES[self.size] - 1))
 
     def run(self, log_guess: float) -> Panels:
@@ -122,7 +124,7 @@ class Nested:
         for mode, factor in zip(self.modes[1:], self.factors[1:], strict=True):
             offsets = bases[:, :level] - mode.point[self.order[:level]]
             z = offsets @ np.linalg.inv(factor[:level, :level]).T
-            near = np.flatnonzero(np.linalg.norm(z, axis=1) < 10)
+            near = np.flatnonzero(np.linalg.norm(z, axis=1) < MODE_REACH[self.size])
             centres = mode.point[self.order[level]] + z[near] @ factor[level, :level]
             width = factor[level, level] * self.stretch
             steps = AROUND_A_MODE[
@@ -249,6 +251,16 @@ class Nested:
             lambda t: origin + scale * BEND * np.sinh(t / BEND),
             self.tolerance ** (2 / 3),
         )
+
+
+def _lobatto(count: int) -> tuple[Array, Array]:
+    """A rule with nodes at the ends, so that no kink can hide beyond its last node.
+
+    They stand a hair inside, on the right side of a jump that the panel ends at.
+    """
+    top = legendre.Legendre.basis(count - 1)
+    nodes = np.concatenate([[-1.0], np.sort(top.deriv().roots().real), [1.0]])
+    return nodes.clip(-1 + 1e-10, 1 - 1e-10), 2 / (count * (count - 1) * top(nodes) ** 2)
 
 
 def _in_order(line: Array, edge: Array) -> tuple[Array, Array]:

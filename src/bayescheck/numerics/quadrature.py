@@ -18,6 +18,7 @@ MOST_DIMENSIONS = 6
 REFINEMENT = {1: 1.7, 2: 1.4, 3: 1.28, 4: 1.22, 5: 1.18, 6: 1.16}
 # The lattice's share of the budget where panels can take over from it.
 LATTICE_SECONDS = {1: 0.05, 2: 0.5, 3: 3.0}
+PANEL_SECONDS = 10.0
 MOST_LATTICES = 14
 # Work this small is spent freely, on tails deeper than the tolerance asks for.
 TRIFLE = 0.05
@@ -253,6 +254,7 @@ def _by_panels(
     guess: float,
     budget: Budget,
 ) -> Integral:
+    budget = Budget(min(budget.seconds, PANEL_SECONDS + 2e4 * integrand.cost), budget.advance)
     order, target = _panel_order(integrand), min(tolerance, 2e-5) / 2
     coarse = Nested(integrand, survey.modes, order, target, 1.0, budget).run(guess - 1)
     for stretch in (1.13, 0.93, 1.06):

@@ -10,7 +10,7 @@ from bayescheck.numerics.breakpoints import crossings
 from bayescheck.numerics.integrand import Budget, Integrand, Unbounded, Unconfirmed
 from bayescheck.numerics.modes import WIDEST, Mode, climbed, distinct, find_modes
 
-PROBES = 2.0 ** np.arange(-12, 24)
+PROBES = 2.0 ** np.concatenate([np.arange(-12, 16), np.arange(16, 200, 4)])
 SCAN = np.sinh(np.linspace(-30, 30, 121))
 STARTS_FOR_A_COMPONENT = 64
 
@@ -50,8 +50,7 @@ def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
         )
     modes = distinct(modes)
     cut = modes[0].log_mass + math.log(tolerance) - 9
-    modes = [_measured(integrand, mode) for mode in modes if mode.log_mass > cut]
-    modes.sort(key=lambda mode: -mode.log_mass)
+    modes = distinct([_measured(integrand, mode, starts) for mode in modes if mode.log_mass > cut])
     # A component can shape the density without making a peak in it, as a wide one under a narrow.
     modes += [hint for hint in distinct(hints) if hint.log_mass > cut and _is_new(hint, modes)]
     return Survey(modes, starts, heights)
@@ -97,7 +96,7 @@ def _within_walls(integrand: Integrand, starts: Array) -> Array:
     return np.array([mode.point for mode in found]).reshape(-1, integrand.size)
 
 
-def _measured(integrand: Integrand, mode: Mode) -> Mode:
+def _measured(integrand: Integrand, mode: Mode, starts: Array) -> Mode:
     """The mode, with each axis scaled to where the density really falls by a half or ends.
 
     Curvature says little at a wall, on a plateau or at a cusp.
@@ -116,9 +115,12 @@ def _measured(integrand: Integrand, mode: Mode) -> Mode:
     if ends.any():
         beyond = np.take_along_axis(points, first[..., None, None], -2)[ends][:, 0]
         unexplained[ends] = ~integrand.may_end(beyond)
-    for side, axis in np.argwhere(
-        endless | unexplained | (np.abs(factor).max(axis=0) > WIDEST / 1e3)
-    ):
+    # A ridge that is level until a + b loses its digits only seems to end there.
+    lengths = np.abs(np.linalg.inv(factor)) @ np.abs(factor)
+    level = (lengths.max(axis=0) > 1e12) & (np.abs(factor).max(axis=0) > 1e9)
+    if unexplained.any():
+        raise Unbounded(mode.point, mode.point - np.median(starts, axis=0), certain=True)
+    for side, axis in np.argwhere(endless | level | (np.abs(factor).max(axis=0) > WIDEST / 1e3)):
         raise Unbounded(mode.point, (1 - 2 * side) * factor[:, axis], certain=True)
     reach = PROBES[first]
     walled = ends.any(axis=0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,12 @@ class Conditional:
     node: Node
     layers: tuple[Layer, ...]
     groups: tuple[Array, ...]
+
+    def only(self, rows: Array) -> "Conditional":
+        if len(rows) == self.node.size:
+            return self
+        node = selected(self.node, self.node.shape, rows)
+        return replace(self, node=node, groups=tuple(group[rows] for group in self.groups))
 
     @cached_property
     def _gaussian(self) -> "_ThroughBlock | None":

@@ -159,10 +159,8 @@ def _rerun(
     """Moments from a quadrature of the density times 1 + |x|^power, which follows their tails."""
     if not len(rows):
         return np.zeros((2, 0))
-    solution, node = conditional.solution, conditional.node
+    solution, part = conditional.solution, conditional.only(rows)
     assert solution.integral is not None
-    groups = tuple(group[rows] for group in conditional.groups)
-    part = replace(conditional, node=selected(node, node.shape, rows), groups=groups)
     given, plain = _Given(part), solution.outer.integrand((part.node,))
     given.depth = depth
 

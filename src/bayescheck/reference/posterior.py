@@ -119,17 +119,22 @@ class Posterior:
     def _marginal(self, name: str, element: int) -> Any:
         if name in self.families:
             return self.families[name].marginal(element)
-        if name not in self._tables:
-            quantities, graphs = self._quantities_of(name), self.density.graphs
-            whole = not (graphs.random | graphs.deterministics)[name].dtype.startswith("float")
-            self._tables[name] = quantities.tables(quantities.density.node(name), whole)
-        table = self._tables[name][element]()
-        if not table.masses.sum() > 0:
-            raise NoExactAnswer(f"{name!r} is not a number where the posterior has its mass.")
 
         def moments() -> tuple[float, float]:
             mean, sd, _ = self.moments([name])[name][:, element]
             return float(mean), float(sd)
 
+        graphs = self.density.graphs
+        dtype = (graphs.random | graphs.deterministics)[name].dtype
+        if dtype == "bool":
+            chance, _, error = self.moments([name])[name][:, element]
+            masses = np.array([1 - chance, chance])
+            return Discrete(np.array([0.0, 1.0]), masses, moments, max(3 * error, self.error))
+        if name not in self._tables:
+            quantities, whole = self._quantities_of(name), not dtype.startswith("float")
+            self._tables[name] = quantities.tables(quantities.density.node(name), whole)
+        table = self._tables[name][element]()
+        if not table.masses.sum() > 0:
+            raise NoExactAnswer(f"{name!r} is not a number where the posterior has its mass.")
         kind = Discrete if len(table.values) == len(table.masses) else Continuous
         return kind(table.values, table.masses, moments, table.error)

@@ -1,7 +1,8 @@
 """Moments and marginal tables of any function of the parameters, by the best route to each element."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from bayescheck.reference.solve import Solution, solved
 from bayescheck.reference.tables import Table
 
 SECONDS = 10.0
+TABLES_AT_ONCE = 512
 MOST_DRAWS = 2**18
 MOST_DRAWN_NUMBERS = 2**25
 # One draw with more than this share of a sum shows a moment that is infinite, or as good as.
@@ -95,55 +97,55 @@ class Quantities:
         node = nodes.flat(node)
         ways: dict[int, Callable[[], Table]] = {}
         for rows, route in self._routes(node):
-            batch = _Batch(
-                self,
-                selected(node, node.shape, rows) if route is None else route.node,
-                route,
-                whole,
-            )
-            ways |= {int(row): batch.way_to(place) for place, row in enumerate(rows)}
+            # Elements that need the same grids share them; others are made only when asked for.
+            together = TABLES_AT_ONCE if route and route.lines else 8
+            for start in range(0, len(rows), together):
+                chosen = np.arange(start, min(start + together, len(rows)))
+                batch = _Batch(self, node, rows[chosen], route, chosen, whole)
+                ways |= {int(row): partial(batch.table, k) for k, row in enumerate(rows[chosen])}
         return [ways[row] for row in range(node.size)]
 
 
+@dataclass
 class _Batch:
-    """Elements that share a route. Their tables are made together, unless one has a better way."""
+    """The elements `rows` of `node`, which are the elements `chosen` of `route`."""
 
-    def __init__(
-        self, owner: Quantities, node: Node, route: Conditional | None, whole: bool
-    ) -> None:
-        self._owner, self._node, self._route = owner, node, route
-        used = [each.detail for each in nodes.ordered([node]) if each.op == "columns"]
-        self._whole = whole or all(owner.density.discrete[columns].all() for columns in used)
+    owner: Quantities
+    node: Node
+    rows: Array
+    route: Conditional | None
+    chosen: Array
+    whole: bool
+
+    @cached_property
+    def _own(self) -> Node:
+        return selected(self.node, self.node.shape, self.rows)
+
+    @cached_property
+    def _has_pmf(self) -> bool:
+        used = [each.detail for each in nodes.ordered([self._own]) if each.op == "columns"]
+        return self.whole or all(self.owner.density.discrete[columns].all() for columns in used)
 
     @cached_property
     def _tables(self) -> list[Table]:
-        if self._route is not None:
-            return tables.of_conditional(self._route, self._whole)
-        points, node = self._owner.points, self._node
-        program = Program([node])
-
-        def atoms(at: Array) -> tuple[Array, Array]:
-            return program(at)[0].astype(float), np.ones((node.size, len(at)))
-
+        if self.route is not None:
+            return tables.of_conditional(self.route.only(self.chosen), self._has_pmf)
+        points, program, size = self.owner.points, Program([self._own]), len(self.rows)
         return tables.of_atoms(
-            atoms,
+            lambda at: (program(at)[0].astype(float), np.ones((size, len(at)))),
             points,
             np.full(len(points), 1 / len(points)),
-            bounds=(node.low, node.high),
+            bounds=(self.node.low, self.node.high),
             lines=0,
-            whole=self._whole,
-            chunk=max(2**18 // node.size, 1),
+            whole=self._has_pmf,
+            chunk=2**18 // size,
             error=1.4 / len(points) ** 0.5,
         )
 
-    def way_to(self, element: int) -> Callable[[], Table]:
-        def table() -> Table:
-            smooth = self._route is not None and not self._whole
-            return (
-                smooth and self._route and tables.of_profile(self._route, element)
-            ) or self._tables[element]
-
-        return table
+    def table(self, element: int) -> Table:
+        if self.route is None or self._has_pmf:
+            return self._tables[element]
+        return tables.of_profile(self.route, int(self.chosen[element])) or self._tables[element]
 
 
 def sampled_moments(values: Array, weights: Array | None = None) -> Array:
@@ -154,12 +156,9 @@ def sampled_moments(values: Array, weights: Array | None = None) -> Array:
         deviations = np.abs(values - mean[:, None])
         sd = np.sqrt(deviations**2 @ weights)
         result = np.array([mean, sd, sd * np.sqrt(weights @ weights)])
-        for row, power in ((0, 1), (1, 2)):
+        indicator = np.isin(values, (0, 1)).all(axis=1)
+        for power in (1, 2):
             parts = deviations**power * weights
-            rare_steps = deviations.max(axis=1) <= np.quantile(np.abs(values), 1.0, axis=1) * (
-                values % 1 == 0
-            ).all(axis=1)
-            result[
-                row, (parts.max(axis=1) > DOMINANT * power**2 * parts.sum(axis=1)) & ~rare_steps
-            ] = np.nan
+            dominated = parts.max(axis=1) > DOMINANT * power**2 * parts.sum(axis=1)
+            result[power - 1, dominated & ~indicator] = np.nan
     return result

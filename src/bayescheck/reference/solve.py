@@ -128,6 +128,7 @@ def solved(density: Density, tolerance: float, budget: Budget, blocks: bool = Tr
         except Unconfirmed as error:
             reasons.append(str(error))
         budget.seconds -= allowed - share.seconds
+    _require_possible(density)
     reason = reasons[-1] if reasons else "it would take too long"
     over = _names(
         density, candidates[0].outer if len(candidates[0].outer) else np.arange(density.size)
@@ -135,6 +136,17 @@ def solved(density: Density, tolerance: float, budget: Budget, blocks: bool = Tr
     raise NoExactAnswer(
         f"The integral over {over or 'the model'} cannot be confirmed: {reason}. {INSTEAD}"
     )
+
+
+def _require_possible(density: Density) -> None:
+    count = int(min(4096, 2**18 / (density.size + 1), 0.2 / density.cost)) + 2
+    points = density.starts(count, np.random.default_rng(0))
+    for name in density.factors:
+        if name not in density.prior_factors and np.isinf(density.evaluate([name], points)).all():
+            raise NoExactAnswer(
+                f"{name!r} has probability zero wherever the prior was tried. Check that its data "
+                "are possible under its distribution."
+            )
 
 
 def _attempts(candidates: list[Plan], tolerance: float) -> Iterator[tuple[Plan, float, float]]:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.polynomial import legendre
+from scipy import signal
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.threads import THREADS, in_chunks
@@ -17,6 +19,7 @@ from bayescheck.numerics.logspace import normalised, resampled
 from bayescheck.reference.conditional import Conditional
 
 CELLS_OF_A_PROFILE = 6000
+MOST_FOLDS = 64
 MOST_NODES = 2048
 PILOT_NODES = 48
 ATOMS = 2**14
@@ -49,17 +52,30 @@ def of_profile(conditional: Conditional, element: int) -> Table | None:
     points = np.tile(solution.integral.survey.modes[0].point, (len(t), 1))
     points[:, used[0]] = profile.position(t)
     values = Program([node])(outer.widened(points))[0][0].astype(float).clip(-1e300, 1e300)
-    error = profile.error + solution.error
-    for order in (slice(None), slice(None, None, -1)):
-        rises = np.diff(values[order])
-        if (rises >= -1e-15 * np.abs(values[order][1:])).all() and masses[order][
-            rises <= 0
-        ].sum() < 0.3:
-            return Table(np.maximum.accumulate(values[order]), masses[order], error)
-    middles = ((values[1:] + values[:-1]) / 2)[None]
-    histograms = Histograms(middles, masses[None], node.low, node.high)
-    histograms.absorb(histograms.binned(middles[..., None], masses[None, :, None], lines=1))
-    return _finished(histograms, error)[0]
+    return _along_a_line(values, masses, profile.error + solution.error)
+
+
+def _along_a_line(values: Array, masses: Array, error: float) -> Table | None:
+    """The table of a function with these `values` at the ends of cells, monotone run by run."""
+    rises = np.diff(values)
+    level = np.abs(rises) <= 4e-16 * np.abs(values[1:])
+    if np.isnan(values).any() or level.all():
+        return None
+    signs = np.sign(rises[~level])
+    turns = np.flatnonzero(~level)[1:][signs[1:] != signs[:-1]]
+    if len(turns) > MOST_FOLDS:
+        return None
+    # A level stretch is an atom, which needs a knot just below it to rise from.
+    knots = np.unique([*values, *np.nextafter(values[1:][level & (masses > 1e-9)], -np.inf)])
+    below, above = np.zeros((2, len(knots)))
+    for start, stop in pairwise([0, *turns, len(masses)]):
+        way = 1 if values[stop] >= values[start] else -1
+        run, shares = np.maximum.accumulate(values[start : stop + 1][::way]), masses[start:stop][::way]
+        below += np.interp(knots, run, np.append(0.0, shares.cumsum()), left=0.0)
+        above += np.interp(knots, run, np.append(shares[::-1].cumsum()[::-1], 0.0), left=shares.sum())
+    between = np.where(below[1:] < 0.5, np.diff(below), -np.diff(above))
+    between[0] += below[0]
+    return Table(knots, between, error + float(masses[turns].sum()))
 
 
 def _cells(profile: Profile) -> tuple[Array, Array]:
@@ -83,14 +99,26 @@ def _cells(profile: Profile) -> tuple[Array, Array]:
     return t, found / found.sum()
 
 
-def _finished(histograms: Histograms, error: float) -> list[Table]:
+def _smoothed(masses: Array, error: float) -> Array:
+    """Without the noise of single points, as far as that moves the cdf by less than `error`."""
+    below = masses.cumsum()
+    leeway = np.minimum(error * below[-1], 0.1 * np.minimum(below, below[-1] - below))
+    smooth = signal.savgol_filter(below, 31, 5).clip(below - leeway, below + leeway)
+    return np.diff(np.maximum.accumulate(smooth), prepend=0.0)
+
+
+def _finished(histograms: Histograms, error: float, noisy: bool = False) -> list[Table]:
     tables = []
     for knots, masses, (low, high) in zip(*histograms.tables(), histograms.extremes.T, strict=True):
         if high - low <= 1e-13 * abs(high):
             tables.append(Table(np.array([high]), np.ones(1), 0.0))
         else:
+            held = slice(*np.flatnonzero(masses)[[0, -1]] + [0, 1])
+            if noisy and len(masses[held]) > 60:
+                masses[held] = _smoothed(masses[held], error)
             # What the bins fail to resolve shows as roughness from one to the next.
-            roughness = np.abs(np.diff(masses, 2)).max() / masses.sum() / 8
+            roughness = np.abs(np.diff(masses, 2)).max() / masses.sum() / 4
+            knots = knots.clip(low, high) if noisy else knots
             tables.append(Table(knots, masses, error + float(roughness)))
     return tables
 
@@ -132,7 +160,7 @@ def of_atoms(
 
     for batch in np.array_split(rows, -(-len(rows) // (chunk * 4 * THREADS))):
         histograms.absorb(in_chunks(added, batch, chunk, threaded=True))
-    return _finished(histograms, error)
+    return _finished(histograms, error, noisy=not lines)
 
 
 def _tally(values: Array, masses: Array) -> tuple[Array, Array]:
