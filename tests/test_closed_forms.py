@@ -63,7 +63,9 @@ def test_joint_density_is_evidence_times_posterior(rule):
     assert posterior.method.startswith("closed form")
     values, logs = log_joint(posterior)
     columns = values["x"].reshape(5, -1).T
-    log_posterior = sum(posterior[a].logpdf(b) for a, b in zip(posterior.labels, columns, strict=True))
+    log_posterior = sum(
+        posterior[a].logpdf(b) for a, b in zip(posterior.labels, columns, strict=True)
+    )
     np.testing.assert_allclose(logs - log_posterior, posterior.evidence.log_z, atol=1e-10)
 
 
@@ -71,7 +73,10 @@ def test_joint_density_is_evidence_times_posterior(rule):
     ("observe", "counts"),
     [
         (lambda: pm.Categorical("y", simplex(), observed=GROUP), [[2, 2, 1]]),
-        (lambda: pm.Multinomial("y", [3, 4], simplex(), observed=[[1, 2, 0], [1, 0, 3]]), [[2, 2, 3]]),
+        (
+            lambda: pm.Multinomial("y", [3, 4], simplex(), observed=[[1, 2, 0], [1, 0, 3]]),
+            [[2, 2, 3]],
+        ),
         (
             lambda: pm.Categorical("y", simplex((2, 3))[COUNTS % 2], observed=GROUP),
             [[1, 1, 1], [1, 1, 0]],
@@ -85,7 +90,9 @@ def test_dirichlet_rules(observe, counts):
         posterior = bc.exact()
     assert posterior.method.startswith("closed form")
     values, logs = log_joint(posterior)
-    rows = zip(np.add(counts, [1.5, 2, 0.7]), values["x"].reshape(5, -1, 3).swapaxes(0, 1), strict=True)
+    rows = zip(
+        np.add(counts, [1.5, 2, 0.7]), values["x"].reshape(5, -1, 3).swapaxes(0, 1), strict=True
+    )
     log_posterior = sum(stats.dirichlet(a).logpdf(x.T) for a, x in rows)
     np.testing.assert_allclose(logs - log_posterior, posterior.evidence.log_z, atol=1e-10)
 
@@ -123,7 +130,9 @@ def test_closed_forms_work_at_any_size():
     counts = RNG.integers(20, size=10_000)
     with pm.Model():
         pm.Binomial("y", 20, pm.Beta("p", 1, 1, shape=10_000), observed=counts)
-        pm.Multinomial("z", counts[:500].sum(), pm.Dirichlet("w", np.ones(500)), observed=counts[:500])
+        pm.Multinomial(
+            "z", counts[:500].sum(), pm.Dirichlet("w", np.ones(500)), observed=counts[:500]
+        )
         posterior = bc.exact()
     total = counts[:500].sum()
     compositions = special.gammaln(total + 500) - special.gammaln(total + 1) - special.gammaln(500)
@@ -146,8 +155,18 @@ def with_a_potential(x):
     [
         (used_elsewhere, {}, lambda x: stats.norm.logpdf(0.2, x, 0.3), 1),
         (with_a_potential, {}, lambda x: 3 * x, 1),
-        (lambda x: x / 2, {}, lambda x: stats.binom.logpmf(7, 10, x / 2) - stats.binom.logpmf(7, 10, x), 1),
-        (lambda x: x, {"default_transform": pm.distributions.transforms.Interval(0, 0.6)}, np.zeros_like, 0.6),
+        (
+            lambda x: x / 2,
+            {},
+            lambda x: stats.binom.logpmf(7, 10, x / 2) - stats.binom.logpmf(7, 10, x),
+            1,
+        ),
+        (
+            lambda x: x,
+            {"default_transform": pm.distributions.transforms.Interval(0, 0.6)},
+            np.zeros_like,
+            0.6,
+        ),
     ],
     ids=["used elsewhere", "potential", "scaled", "transform"],
 )

@@ -194,7 +194,9 @@ def test_a_thousand_groups():
         return stats.norm.logpdf([log_tau, log_sigma]).sum() + within + volume + means
 
     evidence = bc.exact(model).evidence
-    assert abs(evidence.log_z - on_grid(log_joint, (-0.6, -0.1), (-0.07, 0.07))[0]) <= evidence.error
+    assert (
+        abs(evidence.log_z - on_grid(log_joint, (-0.6, -0.1), (-0.07, 0.07))[0]) <= evidence.error
+    )
 
 
 def test_bambi_models_are_solved():

@@ -145,12 +145,16 @@ def test_joint_draws_have_the_right_covariance():
         gain = np.linalg.solve(joint, prior[group]).T
         means.append(gain @ y)
         seconds.append(prior - gain @ prior[group] + np.outer(means[-1], means[-1]))
-        logs.append(stats.norm.logpdf(log_tau, -0.5, 0.4) + stats.multivariate_normal.logpdf(y, cov=joint))
+        logs.append(
+            stats.norm.logpdf(log_tau, -0.5, 0.4) + stats.multivariate_normal.logpdf(y, cov=joint)
+        )
     weights = special.softmax(logs)
     mean = weights @ np.array(means)
     covariance = np.tensordot(weights, seconds, 1) - np.outer(mean, mean)
     products = (draws - mean)[:, :, None] * (draws - mean)[:, None]
-    assert (abs(products.mean(axis=0) - covariance) < 4.5 * products.std(axis=0) / 20_000**0.5).all()
+    assert (
+        abs(products.mean(axis=0) - covariance) < 4.5 * products.std(axis=0) / 20_000**0.5
+    ).all()
 
 
 @pytest.fixture(scope="module")

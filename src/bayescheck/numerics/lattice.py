@@ -166,7 +166,9 @@ def spread(
         # While a round costs more than its nodes, take several steps in each.
         stride = int(np.clip(ROUND_SECONDS / node_seconds / (2 * size * grows.sum() + 1), 1, 24))
         steps = np.append(-np.arange(1, stride + 1), np.arange(1, stride + 1))
-        fresh = known.without(_sorted_set(np.outer(steps, packing.units).reshape(-1, 1) + candidates[grows]))
+        fresh = known.without(
+            _sorted_set(np.outer(steps, packing.units).reshape(-1, 1) + candidates[grows])
+        )
     open_keys = candidates
     keys, points, logs = (np.concatenate(parts) for parts in zip(*batches, strict=True))
     void = np.isinf(logs)

@@ -10,7 +10,6 @@ from bayescheck.core.threads import in_chunks
 from bayescheck.density.algebra.branches import Branches
 from bayescheck.density.algebra.nodes import concat
 from bayescheck.density.algebra.program import Program
-from bayescheck.density.algebra.shrinking import selected
 from bayescheck.numerics.integrand import Budget, Rule, Unconfirmed
 from bayescheck.numerics.lattice import Lattice
 from bayescheck.numerics.quadrature import integrate

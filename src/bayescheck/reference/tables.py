@@ -70,9 +70,14 @@ def _along_a_line(values: Array, masses: Array, error: float) -> Table | None:
     below, above = np.zeros((2, len(knots)))
     for start, stop in pairwise([0, *turns, len(masses)]):
         way = 1 if values[stop] >= values[start] else -1
-        run, shares = np.maximum.accumulate(values[start : stop + 1][::way]), masses[start:stop][::way]
+        run, shares = (
+            np.maximum.accumulate(values[start : stop + 1][::way]),
+            masses[start:stop][::way],
+        )
         below += np.interp(knots, run, np.append(0.0, shares.cumsum()), left=0.0)
-        above += np.interp(knots, run, np.append(shares[::-1].cumsum()[::-1], 0.0), left=shares.sum())
+        above += np.interp(
+            knots, run, np.append(shares[::-1].cumsum()[::-1], 0.0), left=shares.sum()
+        )
     between = np.where(below[1:] < 0.5, np.diff(below), -np.diff(above))
     between[0] += below[0]
     return Table(knots, between, error + float(masses[turns].sum()))
