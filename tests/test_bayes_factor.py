@@ -266,6 +266,27 @@ def test_the_tail_beyond_the_users_draws(no_exact_answer):
     assert_right(result, log_odds(posterior_of_mean(12.0)), 0.1)
 
 
+def test_a_fit_stuck_in_one_mode_is_not_counted(no_exact_answer):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0.3, 2) ** 2, 0.5, observed=9.0)
+    points = np.abs(bc.exact(model).sample(4000, random_seed=1).posterior["x"].values)
+    fit = bc.testing.to_datatree(model, points.reshape(4, 1000, 1))
+    result = bc.bayes_factor(model, fit, null={"x": (None, 0)}, random_seed=1)
+    prior = stats.norm(0.3, 2)
+    above, below = (
+        prior.expect(lambda x: stats.norm.pdf(9, x**2, 0.5), lb=low, ub=low + 2) for low in (2, -4)
+    )
+    assert_right(result, np.log(above / below) - log_odds(prior), 0.01)
+    assert "do not rely on it" in str(result)
+
+
+def test_a_scale_that_the_likelihood_cannot_have():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("mu"), pm.HalfNormal("sigma"), observed=[0.0, 2.0])
+        with pytest.raises(bc.BayescheckError, match=r"'y' a parameter .* sigma > 0"):
+            bc.bayes_factor(null={"sigma": 0})
+
+
 @pytest.mark.parametrize(
     ("null", "complaint"),
     [

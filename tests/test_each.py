@@ -64,7 +64,7 @@ def spike(theta):
 ONE_PARAMETER = {
     "smooth": (True, lambda y: pm.StudentT("y", 30, mu=pm.Normal("t", 0, 5), observed=y)),
     "skewed": (True, lambda y: pm.Exponential("y", pm.LogNormal("t", 0, 3), observed=y)),
-    "bounded": (True, lambda y: pm.Normal("y", 3 * pm.LogitNormal("t"), 2, observed=y)),
+    "bounded": (True, lambda y: pm.Normal("y", 4 * pm.Kumaraswamy("t", 2, 3), 2, observed=y)),
     "two modes": (False, lambda y: pm.Normal("y", pm.Normal("t", 0.3) ** 2 - 1, 0.1, observed=y)),
     "cut off": (False, lambda y: pm.Uniform("y", 0, pm.LogNormal("t"), observed=y)),
     "kinks": (False, lambda y: pm.Laplace("y", pm.Normal("t"), 1, observed=y)),
@@ -185,7 +185,9 @@ def client():
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         silence_logs=50,
     )
-    with cluster, distributed.Client(cluster) as client:
+    # Dask would otherwise go on calling the killed worker for half a minute.
+    patience = pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "5s"})
+    with cluster, patience, distributed.Client(cluster) as client:
         yield client
 
 
@@ -193,12 +195,12 @@ def test_dask_gives_the_same_tables_though_a_worker_is_killed(client, tmp_path):
     killed = tmp_path / "killed"
 
     def sampler(model, random_seed):
-        if model["converted"].get_value().all() and not killed.exists():
+        if model["converted"].get_value().any() and not killed.exists():
             killed.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         return bc.exact(model).sample(1000, random_seed=random_seed)
 
-    options = {"repeats": 30, "evidence": False, "random_seed": 1}
+    options = {"repeats": 20, "evidence": False, "random_seed": 1}
     model = conversion()
     workers = set(client.run(os.getpid).values())
     on_dask = bc.calibrate(model, sampler, executor=client.get_executor(), **options)

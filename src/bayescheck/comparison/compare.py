@@ -117,7 +117,8 @@ class Comparison(Result):
             return f"UNRELIABLE: the evidence of {names} cannot be trusted, so no model is ranked."
         top = table.nlargest(2, "log_z")
         log_bf = top["log_z"].iloc[0] - top["log_z"].iloc[1]
-        return favour(*map(repr, top.index), log_bf, math.hypot(*top["error"]))
+        first, second = map(repr, top.index)
+        return favour(first, second, log_bf, math.hypot(*top["error"]))
 
     def _readable(self) -> pd.DataFrame:
         rows = {}

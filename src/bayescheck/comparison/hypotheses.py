@@ -155,7 +155,7 @@ class Reader:
     def _point(self, key: str, name: str, claim: Any, shape: tuple[int, ...]) -> Array:
         try:
             value = np.asarray(claim, dtype=float)
-            usable = np.isfinite(np.broadcast_to(value, shape)).all()
+            usable = bool(np.isfinite(np.broadcast_to(value, shape)).all())
         except (TypeError, ValueError):
             usable = False
         if not usable:

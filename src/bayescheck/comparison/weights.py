@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -25,6 +26,7 @@ EXACT_ERROR, FINE_ERROR, FAIR_ERROR = 1e-6, 2e-3, 2e-2
 MOST_FOR_QUICK_QUADRATURE = 2
 # With fewer effective draws on a side of the edge, the error of a share cannot be trusted.
 FEWEST_EFFECTIVE_DRAWS = 30
+UNSEEN_SHARE = 1e-3
 MOST_DRAWS = 400_000
 MOST_VALUES = 20_000_000
 PROBES = 512
@@ -74,6 +76,8 @@ def mean_error(values: Array) -> float:
 class Family(Analysis):
     """The model with a hypothesis's points substituted, on which its region is then weighed."""
 
+    edited = False
+
     @classmethod
     def under(cls, hypothesis: Hypothesis, whole: "Family") -> "Family":
         if not hypothesis.fixed:
@@ -81,12 +85,16 @@ class Family(Analysis):
         seed = child_seed(whole.rng(hypothesis.role))
         density = Density.of(edits.with_fixed(whole.density.model, hypothesis.fixed))
         names = [each for name in whole.options.as_written for each in (name, edits.rest_of(name))]
-        return cls(density, replace(whole.options, improper=names).within(density), seed)
+        family = cls(density, replace(whole.options, improper=names).within(density), seed)
+        family.edited = True
+        return family
 
     @cached_property
     def weight(self) -> Weight:
         """The evidence of the whole family."""
-        if facts.rules_out_its_data(self.density):
+        if self.edited and facts.rules_out_its_data(
+            self.density, self.density.starts(PROBES, self.rng("probes"))
+        ):
             return Weight(-np.inf, 0.0, "the data are impossible")
         return Weight.of(self.evidence)
 
@@ -113,6 +121,10 @@ class Family(Analysis):
                 f"{hypothesis.text!r} has no prior probability, or too little to be found. Choose "
                 "a region that the prior allows; write an equality as a point, {'name': value}."
             )
+        if best.reliable and self.idata is not None and "doubts" in vars(self):
+            unused = "The fit was not used for this Bayes factor; do not rely on it."
+            notes = [replace(each, severity="warning", remedy=unused) for each in self.doubts[:1]]
+            return replace(best, findings=(*best.findings, *notes))
         return best
 
     @property
@@ -139,11 +151,16 @@ class Family(Analysis):
             return (Finding("problem", doubt, "Fit the model again, with more tuning."),)
         # A share is right only if the draws cover the whole posterior of this very model.
         guarded = Analysis(self.density, replace(self.options, tol=None), self.seed, self.fit)
-        return tuple(
-            replace(each, severity="problem")
-            for each in guarded.estimate("auto").findings
-            if each.severity != "note"
-        )
+        whole = guarded.estimate("auto")
+        findings = [each for each in whole.findings if each.severity != "note"]
+        with suppress(BayescheckError):  # Bridge sampling takes few discrete parameters.
+            seen = guarded.estimate("bridge")
+            findings += [each for each in seen.findings if each.severity == "problem"]
+            if whole.log_z - seen.log_z > 5 * math.hypot(whole.error, seen.error) + UNSEEN_SHARE:
+                share = math.exp(seen.log_z - whole.log_z)
+                message = f"The draws cover only {share:.0%} of the posterior."
+                findings.append(Finding("problem", message, 'Sample again, by method="smc".'))
+        return tuple(replace(each, severity="problem") for each in findings)
 
     def inside(self, region: Region, points: Array) -> Array:
         flat = points.reshape(-1, self.density.size)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import batched
 from typing import Any
 
@@ -107,7 +107,7 @@ def _submitter(
     executor: Executor, work: Callable[[Any], Any]
 ) -> Callable[[list[Any]], Future[list[Any]]]:
     if isinstance(executor, ThreadPoolExecutor):
-        return partial(executor.submit, _run_chunk, work)
+        return lambda chunk: executor.submit(_run_chunk, work, chunk)
     packed = _pack(work)
 
     def submit(chunk: list[Any]) -> Future[list[Any]]:

@@ -35,21 +35,26 @@ def pointwise_log_likelihood(density: Density, points: Array) -> Array:
     return Program([terms])(points)[0].T
 
 
-def rules_out_its_data(density: Density) -> bool:
-    """Whether an observed variable that depends on no parameter has probability zero."""
-    for name in density.observed:
-        if density.graphs.parents[name]:
-            continue
-        if density.evaluate([name], np.zeros((1, density.size)))[0] == -np.inf:
-            _require_valid_parameters(name, density.graphs.logps[name])
-            return True
-    return False
+def rules_out_its_data(density: Density, probes: Array) -> bool:
+    """Whether an observed variable that depends on no parameter has probability zero.
+
+    A distribution that is zero at all `probes` because its own parameters are invalid is refused.
+    """
+    if np.isfinite(density.log_density(probes)).any():
+        return False
+    zero = [name for name in density.factors if np.isneginf(density.evaluate([name], probes)).all()]
+    for name in zero:
+        _require_valid_parameters(density, name)
+    return any(name in density.observed and not density.graphs.parents[name] for name in zero)
 
 
-def _require_valid_parameters(name: str, logp: Any) -> None:
+def _require_valid_parameters(density: Density, name: str) -> None:
+    model = density.model
+    start = model.initial_point(0) if model.free_RVs else {}
+    values = {each: start[each.name] for each in model.value_vars}
     try:
         with np.errstate(all="ignore"):
-            logp.eval(mode="FAST_COMPILE")
+            density.graphs.logps[name].eval(values, mode="FAST_COMPILE", on_unused_input="ignore")
     except ParameterValueError as error:
         raise BayescheckError(
             f"The hypothesis gives {name!r} a parameter that it cannot have: it needs "

@@ -130,7 +130,7 @@ class Calibration(Result):
 
 
 def calibrate(
-    model: pm.Model | Sampler | None = None,
+    model: Any = None,
     sampler: Sampler = "nuts",
     *,
     repeats: int = 200,

@@ -71,7 +71,9 @@ class Repeat:
 
     def _sample(self, density: Density, data: Mapping[str, Array], seed: int) -> Any:
         if isinstance(self.sampler, str):
-            options = self.sampler_options
+            # Native code costs NUTS a second to compile, which many repeats soon repay.
+            native = {"compiled": True} if self.sampler == "nuts" else {}
+            options = {**native, **self.sampler_options}
             return draw(density, self.sampler, random_seed=seed, progressbar=False, **options)
         model = self._own_model()
         pm.set_data(self.density.data | dict(data), model=model)

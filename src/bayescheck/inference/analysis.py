@@ -124,7 +124,7 @@ class Analysis:
         r_hat = float(az.rhat(draws).max()) if varying.size else np.inf
         if not r_hat <= LARGEST_R_HAT:
             return f"The chains disagree (R-hat {r_hat:.2f})."
-        stats = self.fit.children.get("sample_stats", {})
+        stats: Any = self.fit.children.get("sample_stats", {})
         if "diverging" in stats and stats["diverging"].mean() > LARGEST_DIVERGENT_SHARE:
             return f"{int(stats['diverging'].sum())} transitions of NUTS diverged."
         return None

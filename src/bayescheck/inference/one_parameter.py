@@ -102,7 +102,7 @@ def _hides_nothing(density: Density, scan: Array) -> bool:
     walls, jumps, kinks = program(scan[:, None])
     allowed = (walls >= 0).all(axis=0)
     jumps, kinks = jumps[:, allowed], kinks[:, allowed]
-    crossed = [((each > 0).any(axis=1) & (each < 0).any(axis=1)).sum() for each in (jumps, kinks)]
+    crossed = [int(((each > 0).any(1) & (each < 0).any(1)).sum()) for each in (jumps, kinks)]
     # A lone kink inside the peak shows when the rule is refined.
     return crossed[0] == 0 and crossed[1] <= 1 and all(map(_is_monotone, (walls, jumps, kinks)))
 

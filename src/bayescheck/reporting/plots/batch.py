@@ -90,7 +90,7 @@ def _failures(table: pd.DataFrame, var_names: Names, ax: Any) -> list[Axes]:
         one.set(xlabel=f"true {plain(label)}", ylabel="largest error, in posterior sds")
         one.set_ylim(bottom=0)
     if table["exact"].any():
-        axes[0].legend(frameon=False)
+        axes[0].legend(frameon=False, ncols=3, loc="lower right", bbox_to_anchor=(1, 1))
     return axes
 
 

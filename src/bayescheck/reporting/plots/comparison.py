@@ -9,7 +9,7 @@ import arviz as az
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocator
 
 from bayescheck.comparison.bayes_factor import BayesFactor
 from bayescheck.comparison.sensitivity import Sensitivity, is_geometric, is_numeric
@@ -62,7 +62,11 @@ def posteriors(analyses: Mapping[str, Analysis], var_names: Names, ax: Any) -> A
     for (name, analysis), colour, dash in zip(analyses.items(), cycle(COLOURS), cycle(DASHES)):
         curves = _curves(analysis, [each for each in labels if each in labels_of[name]])
         for label, (x, y, discrete) in curves.items():
-            style = {"color": colour, "linestyle": dash, "marker": "o" if discrete else ""}
+            style: dict[str, Any] = {
+                "color": colour,
+                "linestyle": dash,
+                "marker": "o" if discrete else "",
+            }
             axes[labels.index(label)].plot(x, y, label=plain(name), **style)
     for one, label in zip(axes, labels, strict=True):
         one.set(xlabel=plain(label), ylabel="posterior", yticks=[])
@@ -87,7 +91,8 @@ def _curves(analysis: Analysis, labels: list[str]) -> dict[str, tuple[Array, Arr
 
 
 def _exact_curve(marginal: Any) -> tuple[Array, Array, bool]:
-    grid = np.linspace(*marginal.ppf([0.001, 0.999]), 300)
+    low, high = marginal.ppf([0.001, 0.999])
+    grid = np.linspace(low, high, 300)
     if marginal.discrete:
         grid = np.unique(grid.round())
         return grid, marginal.pmf(grid), True
@@ -130,7 +135,12 @@ def bayes_factor(result: BayesFactor, ax: Any) -> Axes:
 
 def _as_factors(axis: Any) -> None:
     """Labels an axis of decades with the factors that they stand for."""
-    axis.set_major_locator(MaxNLocator(6, integer=True))
+    low, high = axis.get_view_interval()
+    if 0.7 < high - low < 2.5 and abs(low) < 300:
+        factors = LogLocator(subs=(1, 2, 5)).tick_values(10**low, 10**high)
+        axis.set_major_locator(FixedLocator(np.log10(factors).tolist()))
+    else:
+        axis.set_major_locator(MaxNLocator(6, integer=True))
     axis.set_major_formatter(FuncFormatter(lambda decades, _: from_log(decades * DECADE, 3)))
 
 
@@ -146,7 +156,10 @@ def sensitivity(result: Sensitivity, var_names: Names, ax: Any) -> Any:
         curve = curve[curve["reliable"]]
         x = curve[result.along]
         x = x if numeric else [plain(value_text(each)) for each in x]
-        style = {"marker": "." if numeric else "o", "linestyle": dash if numeric else ""}
+        style: dict[str, Any] = {
+            "marker": "." if numeric else "o",
+            "linestyle": dash if numeric else "",
+        }
         for one, label in zip(axes, panes, strict=True):
             middle, low, high, title = _band(curve, label, result.sides is not None)
             one.plot(x, middle, color=colour, label=plain(setting_text(held)), **style)
@@ -176,8 +189,8 @@ def _band(curve: pd.DataFrame, label: str | None, factors: bool) -> tuple[Any, A
 
 def _mark_flips(one: Axes, sides: tuple[str, str], crossings: list[float | None]) -> None:
     one.axhline(0, color=EXACT, linewidth=0.8)
-    _as_factors(one.yaxis)
     one.margins(y=0.2)
+    _as_factors(one.yaxis)
     for side, height, anchor in zip(sides, (0.01, 0.99), ("bottom", "top"), strict=True):
         words = f"favours {plain(side)}"
         one.text(0.02, height, words, transform=one.transAxes, va=anchor, fontsize="small")
