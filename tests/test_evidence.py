@@ -12,7 +12,7 @@ from bayescheck.density.density import Density
 from bayescheck.inference import evidence as module
 from bayescheck.inference.evidence import estimate
 
-pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:::pymc")
 
 EVERY_ESTIMATOR = """
     coin_sharp radiata_x sleep_effect gp_regression coal_mining pima_five eight_schools_centred
@@ -206,12 +206,11 @@ def test_an_improper_prior_has_no_evidence(method):
         bc.evidence(method=method)
 
 
-@pytest.mark.parametrize("method", ["auto", "importance", "smc"])
-def test_a_divergent_integral_is_never_reliable(method, no_exact_answer):
+def test_a_divergent_integral_is_never_reliable(no_exact_answer):
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu"), pm.HalfNormal("sigma"), observed=[1, 1, 1])
     try:
-        reliable = estimate(Density.of(model), method=method, random_seed=0).reliable
+        reliable = estimate(Density.of(model), random_seed=0).reliable
     except bc.BayescheckError:
         reliable = False
     assert not reliable

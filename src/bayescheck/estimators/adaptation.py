@@ -45,9 +45,14 @@ class Adapted:
 
 
 def adapt(
-    target: Target, proposal: Proposal, rng: np.random.Generator, rounds: int, enough: float = 0.8
+    target: Target, proposal: Proposal, rng: np.random.Generator, rounds: int, quick: bool = False
 ) -> Adapted:
-    """Draw, weigh and refit, until the share of effective draws is `enough` or stops rising."""
+    """Draw, weigh and refit, until the share of effective draws is high or stops rising.
+
+    It can be `quick` if posterior draws will vouch for the tails.
+    """
+    # A hierarchy's tails take more rounds to grow than its efficiency shows.
+    enough = 0.3 if quick else 0.8 if target.leaves is None else 0.95
     best, stalls, gaps = Adapted(proposal, 0.0, -np.inf, False), 0, list[Proposal]()
     neck_sought = any(isinstance(part, Neck) for part in getattr(proposal, "parts", ()))
     for _ in range(rounds):

@@ -172,4 +172,4 @@ def _with_scouts(
     proposal: Proposal = fit_proposal(replace(scouts, scores=target.scores(scouts.points)))
     if adapted is not None:
         proposal = blended([adapted.proposal, proposal], np.zeros(2))
-    return adapt(target, proposal, rng, ROUNDS // 2)
+    return adapt(target, proposal, rng, ROUNDS)

@@ -86,13 +86,13 @@ def proposal_from(target: Target, draws: Draws, rng: np.random.Generator) -> Pro
     if count_parts(proposal) > MOST_PARTS_REFITTED:
         return proposal
     if target.size <= PATCH_UP_TO_SIZE and target.cost < 1e-4:
-        return adapt(target, proposal, rng, rounds=8, enough=0.3).proposal
+        return adapt(target, proposal, rng, rounds=8, quick=True).proposal
     log_ratios = draws.log_ratios(proposal, every=8)
     necks = find_neck(target, draws.fitting, float(np.median(log_ratios)), rng)
     if necks:
         proposal = blended([proposal, *necks], np.array([0.0, -3.0]))
     if necks or np.var(log_ratios) > 1.5:
-        return adapt(target, proposal, rng, rounds=5, enough=0.3).proposal
+        return adapt(target, proposal, rng, rounds=5, quick=True).proposal
     return proposal
 
 
@@ -103,7 +103,9 @@ def bridged(weighing: Weighing, draws: Draws, effort: Effort, notes: list[Findin
     findings = _disagreement(draws, log_ratios, weighing.cloud)
     if weight_findings(weighing.log_weights, ""):
         findings += _unless_converged(draws)
-        error = float(np.hypot(error, min(abs(log_mean(weighing.log_weights) - log_z), error)))
+        error = float(
+            np.hypot(error, min(abs(float(log_mean(weighing.log_weights)) - log_z), error))
+        )
     route = f"{log_ratios.size:,} draws against {weighing.log_weights.size:,} proposal points"
     return graded(log_z, error, "bridge", route, [*findings, *notes])
 

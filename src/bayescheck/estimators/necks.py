@@ -1,6 +1,6 @@
-"""The neck of a funnel, where group effects are pinned far more finely than any fit can follow.
+"""The neck of a funnel, where the scale of group effects nears zero and no fit to the bulk holds.
 
-There the data no longer matter to them, so their own prior is the right proposal.
+There the data no longer matter to the effects, so their own prior is the right proposal.
 """
 
 from dataclasses import dataclass, replace

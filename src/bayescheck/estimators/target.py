@@ -18,7 +18,7 @@ SCORES_FROM_SIZE = 7
 
 @dataclass(frozen=True)
 class Leaves:
-    """Parameters whose prior depends on others, and on which no prior depends: group effects.
+    """Group effects, centred or not: parameters on which no other's prior depends.
 
     `fill` draws their `columns` in place, given the rest, and `log_prior` is that draw's density.
     """

@@ -68,7 +68,8 @@ class Weighing:
 
     @property
     def cloud(self) -> Cloud:
-        return Cloud(*(np.concatenate(each) for each in zip(*self._kept, strict=True)))
+        points, log_density, log_weights = map(np.concatenate, zip(*self._kept, strict=True))
+        return Cloud(points, log_density, log_weights)
 
     def refine(
         self, estimate: Callable[[Array], tuple[float, float]], effort: Effort

@@ -100,6 +100,7 @@ def estimate(
     """`evidence` for a model at one state of its data, and without the warning."""
     method = "importance" if method == "auto" and proposal is not None else method
     require_options(method, tol, proposal, draws)
+    improper = improper if improper is None or isinstance(improper, str) else list(improper)
     _, log_mass, mass_error = normalise(density, improper, potentials)
     fit = None if idata is None else open_fit(idata)
     job = _Job(density, fit, Effort(tol, draws), proposal, generator(random_seed), progressbar)
@@ -109,8 +110,9 @@ def estimate(
                 job.own_points()
             seconds = None if method == "exact" else SECONDS_FOR_EXACT
             try:
-                options = {"improper": improper, "potentials": potentials, "seconds": seconds}
-                return solve(density, tol=tol, **options).evidence
+                return solve(
+                    density, tol=tol, improper=improper, potentials=potentials, seconds=seconds
+                ).evidence
             except NoExactAnswer as refusal:
                 if method == "exact" or isinstance(refusal, DivergentIntegral):
                     raise
@@ -127,8 +129,8 @@ def require_options(method: str, tol: Any, proposal: Any = None, draws: Any = No
     if not isinstance(method, str) or method not in ("exact", *_ESTIMATORS):
         known = ", ".join(["exact", *_ESTIMATORS])
         raise BayescheckError(f"There is no evidence method {method!r}. Use one of: {known}.")
-    if tol is not None and not (isinstance(tol, Real) and float(tol) > 0):
-        raise BayescheckError(f"`tol` must be a positive number, not {tol!r}.")
+    if tol is not None and not (isinstance(tol, Real) and 0 < float(tol) < 1):
+        raise BayescheckError(f"`tol` must be an error in log Z, between 0 and 1, not {tol!r}.")
     if proposal is not None and method not in ("importance", "sir"):
         raise BayescheckError(f'`proposal=` is for method="importance", not for {method!r}.')
     require_count("draws", draws)

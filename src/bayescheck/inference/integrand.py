@@ -118,11 +118,20 @@ def _leaves(density: Density) -> Leaves | None:
     graphs = density.graphs
     names = [each.name for each in density.variables]
     parents = set().union(*(graphs.parents[name] for name in names))
-    free = {
-        name: graphs.free[name] for name in names if graphs.parents[name] and name not in parents
-    }
-    leaves = [name for name, each in free.items() if each.mass is Mass.ONE and not each.imputed]
-    if not leaves:
+    unit = np.random.default_rng(0).normal(size=(2, density.size))
+
+    def is_effect(name: str) -> bool:
+        """Centred effects have parents; non-centred ones are a vector of standard Normals."""
+        free, own = graphs.free[name], unit[:, density[name].columns]
+        if name in parents or free.mass is not Mass.ONE or free.imputed:
+            return False
+        standard = -np.sum(own**2 + np.log(2 * np.pi), axis=1) / 2
+        return bool(graphs.parents[name]) or (
+            own.shape[1] > 1 and np.allclose(density.terms([name])(unit), standard)
+        )
+
+    leaves = [name for name in names if is_effect(name)]
+    if len(leaves) in (0, len(names)):
         return None
     columns = np.zeros(density.size, bool)
     for name in leaves:

@@ -47,7 +47,7 @@ class Transport:
         stages = []
         for placed, rows in enumerate(_stage_rows(len(hubs) + 1)):
             known = scores[order[rows]] if scores is not None and placed == len(hubs) else None
-            features = _features(values[:placed], scale_hubs)
+            features = _features(values[:placed], scale_hubs, spread[order[0]])
             stages.append(_fit_stage(values[rows], known, features, weights))
         return cls(centre, spread, order, scale_hubs, tuple(stages))
 
@@ -63,7 +63,7 @@ class Transport:
         base = np.empty_like(values)
         log_volume = np.full(len(points), np.log(self.spread).sum())
         for placed, rows in enumerate(_stage_rows(len(self.stages))):
-            features, block = _features(values[:placed], self.scale_hubs), values[rows]
+            features, block = self._features(values[:placed]), values[rows]
             for layer in self.stages[placed]:
                 block, log_determinant = layer.to_base(block, features)
                 log_volume += log_determinant
@@ -75,7 +75,7 @@ class Transport:
         values = np.empty(base.shape)
         log_volume = np.full(base.shape[1], np.log(self.spread).sum())
         for placed, rows in enumerate(_stage_rows(len(self.stages))):
-            features, block = _features(values[self.order[:placed]], self.scale_hubs), base[rows]
+            features, block = self._features(values[self.order[:placed]]), base[rows]
             for layer in reversed(self.stages[placed]):
                 block, log_determinant = layer.from_base(block, features)
                 log_volume += log_determinant
@@ -95,6 +95,9 @@ class Transport:
         points, log_volume = self.from_base(base)
         return points, self._log_base(base) - log_volume
 
+    def _features(self, hubs: Array) -> Features:
+        return _features(hubs, self.scale_hubs, self.spread[self.order[0]])
+
     @property
     def _widths(self) -> Array:
         return (1 + 1 / np.sqrt(len(self.centre))) ** np.array([0, 1, 2.7])
@@ -112,13 +115,18 @@ def _stage_rows(stages: int) -> list[slice]:
     return [*(slice(hub, hub + 1) for hub in range(stages - 1)), slice(stages - 1, None)]
 
 
-def _features(hubs: Array, scale_hubs: int) -> Features:
+def _features(hubs: Array, scale_hubs: int, first_spread: float) -> Features:
     """Bends and soft steps grow no faster than a line, so the fit extends safely to the tails."""
     curved = hubs[:scale_hubs]
     bends = np.sqrt(1 + curved**2)
     steps = curved / bends
     scale = np.vstack([np.ones(hubs.shape[1]), hubs, bends, steps])
     products = [step * hubs[i + 1 :] for i, step in enumerate(steps)]
+    if len(curved) and 0.15 < first_spread < 3:
+        # The first hub is often a log scale, and effects are multiplied or divided by that scale.
+        log_scale = np.clip(hubs[0] * first_spread, -30, 4)
+        for factor in (np.exp(log_scale), special.expit(-log_scale - 3)):
+            products += [factor[None], factor * hubs[1:]]
     return Features(np.vstack([scale, curved**2, *products]), scale)
 
 

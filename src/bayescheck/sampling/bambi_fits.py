@@ -20,7 +20,7 @@ DRAWS_FITTED = 600
 AGREEMENT = 1e-4
 
 
-def omitted_offsets(density: Density, posterior: xr.DataTree) -> dict[str, str]:
+def omitted_offsets(density: Density, posterior: xr.Dataset) -> dict[str, str]:
     """For each offset that the fit lacks, the Deterministic that is a multiple of it."""
     names = (each.name for each in density.variables if each.name not in posterior.data_vars)
     effects = {name: name.removesuffix(OFFSET) for name in names if name.endswith(OFFSET)}

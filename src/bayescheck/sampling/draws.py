@@ -26,7 +26,7 @@ def open_fit(idata: Fit) -> xr.DataTree:
                 idata = saved.load()
         except (OSError, ValueError) as error:
             raise BayescheckError(
-                f"{os.fspath(idata)!r} cannot be read as a fit: {error}. "  # type: ignore[arg-type]
+                f"{os.fspath(idata)!r} cannot be read as a fit: {error}. "
                 "Give a file written by `idata.to_netcdf`."
             ) from error
     if isinstance(idata, xr.DataTree) and idata.name == "posterior":
@@ -44,10 +44,15 @@ def open_fit(idata: Fit) -> xr.DataTree:
     return idata
 
 
+def group(fit: xr.DataTree, name: str) -> xr.Dataset:
+    """Empty if the fit has no such group."""
+    return fit.children[name].dataset if name in fit.children else xr.Dataset()
+
+
 def constrained_draws(density: Density, idata: Fit) -> dict[str, Array]:
     """Each free variable as (chain, draw, *shape), matched by name, dims and coords."""
     fit = open_fit(idata)
-    posterior = fit["posterior"]
+    posterior = group(fit, "posterior")
     if not all(posterior.sizes.get(dim) for dim in SAMPLE_DIMS):
         raise BayescheckError(
             "The fit's posterior has no draws along `chain` and `draw`. Keep both dimensions, "
@@ -84,11 +89,11 @@ def posterior_points(density: Density, idata: Fit) -> Array:
 
 def stored_log_density(fit: xr.DataTree) -> Array | None:
     """The log density that the sampler recorded at each draw, as (chain, draw), if it did."""
-    stats = fit.children.get("sample_stats", {})
+    stats = group(fit, "sample_stats")
     stored = next((stats[name] for name in ("lp", "logp") if name in stats), None)
     if stored is None or set(stored.dims) != set(SAMPLE_DIMS):
         return None
-    posterior = fit["posterior"]
+    posterior = group(fit, "posterior")
     for dim in SAMPLE_DIMS:
         wanted, given = posterior[dim].to_index(), stored[dim].to_index()
         if not given.equals(wanted):
@@ -103,7 +108,7 @@ def _require_finite(name: str, values: Array, complaint: str) -> None:
         raise BayescheckError(f"{bad} of the {len(values)} draws of {name!r} {complaint}.")
 
 
-def _aligned(density: Density, name: str, posterior: xr.DataTree) -> Array:
+def _aligned(density: Density, name: str, posterior: xr.Dataset) -> Array:
     if name not in posterior.data_vars:
         present = ", ".join(map(repr, list(posterior.data_vars)[:12]))
         raise BayescheckError(f"The fit has no draws of {name!r} (it has {present}). {_OWN_MODEL}")

@@ -28,10 +28,6 @@ def is_tiny(density: Density) -> bool:
     return density.size <= LARGEST_CALLED_BACK and density.cost < COSTLIEST_CALLED_BACK
 
 
-def nutpie_model(density: Density) -> Any:
-    return _called_back(density) if is_tiny(density) else _native(density)
-
-
 def _once(density: Density, key: tuple[Any, ...], build: Callable[[Any], Any]) -> Any:
     starts = (id(each) for each in density.model.rvs_to_initial_values.values())
     key = (*key, pymc_side.shapes(density), *starts)
@@ -41,7 +37,8 @@ def _once(density: Density, key: tuple[Any, ...], build: Callable[[Any], Any]) -
     return density.graphs.memo[key]
 
 
-def _native(density: Density) -> Any:
+def native(density: Density) -> Any:
+    """Machine code throughout."""
     # nutpie swaps data by name, so values without a name of their own are compiled in.
     counts = Counter(each.name for each in density.shared)
     named = {each for each in density.shared if each.name and counts[each.name] == 1}
@@ -53,7 +50,8 @@ def _native(density: Density) -> Any:
     return compiled.with_data(**{each.name: density.shared[each] for each in used})
 
 
-def _called_back(density: Density) -> Any:
+def called_back(density: Density) -> Any:
+    """Called through Python, so that only a function that PyTensor caches is compiled."""
     function, initial_point = _once(density, ("callback",), _functions)
     call = private.numba_function(function)
     data = [np.asarray(density.shared[each], each.dtype) for each in function.get_shared()]

@@ -18,9 +18,8 @@ from bayescheck.core.progress import progress
 from bayescheck.core.seeds import child_seed
 from bayescheck.density.datatree import SAMPLE_DIMS
 from bayescheck.density.density import Density
-from bayescheck.sampling import pymc_side
+from bayescheck.sampling import nutpie_models, pymc_side
 from bayescheck.sampling.draws import posterior_points
-from bayescheck.sampling.nutpie_models import is_tiny, nutpie_model
 from bayescheck.sampling.run import Run
 
 # The options of `pm.sample` that nutpie takes directly, under its names for them.
@@ -40,33 +39,36 @@ def sample_nuts(
     *,
     draws: int = 1000,
     chains: int = 4,
+    compiled: bool = False,
     **options: Any,
 ) -> Run:
-    """Any further option of `pm.sample` is passed on. Discrete variables get PyMC's own steps."""
+    """Any further option of `pm.sample` is passed on. Discrete variables get PyMC's own steps.
+
+    `compiled` makes even a tiny model machine code, which pays if it is fitted many times.
+    """
     if not 0 < options.get("target_accept", 0.8) < 1:
         raise BayescheckError(f"target_accept must lie in (0, 1), not {options['target_accept']}.")
     settings = {"draws": draws, "chains": chains, **options}
     seed = child_seed(rng)
     if density.discrete.any() or options.keys() - _NUTPIE_NAMES or options.get("tune") == 0:
         return _by_pymc(density, seed, progressbar, settings)
+    native = compiled or not nutpie_models.is_tiny(density)
     reshaped = pymc_side.shapes(density) != pymc_side.shapes(Density.of(density.model))
     # nutpie takes shapes and starting points from the model itself.
     with pymc_side.holding_data(density) if reshaped else nullcontext():
         try:
-            compiled = nutpie_model(density)
+            model = (nutpie_models.native if native else nutpie_models.called_back)(density)
         except (NotImplementedError, NullTypeGradError):
             return _by_pymc(density, seed, progressbar, settings)
-        return _by_nutpie(density, compiled, seed, progressbar, settings)
+        # Chains that call back into Python would only wait for each other.
+        cores = min(chains, os.cpu_count() or 1) if native else 1
+        return _by_nutpie(density, model, seed, progressbar, {"cores": cores} | settings)
 
 
 def _by_nutpie(
     density: Density, compiled: Any, seed: int, progressbar: bool, settings: Mapping[str, Any]
 ) -> Run:
     settings = {_NUTPIE_NAMES.get(name, name): value for name, value in settings.items()}
-    # Chains that call back into Python would only wait for each other.
-    settings.setdefault(
-        "cores", 1 if is_tiny(density) else min(settings["chains"], os.cpu_count() or 1)
-    )
     with progress("NUTS", 1, progressbar) as advance:
         done = 0.0
 

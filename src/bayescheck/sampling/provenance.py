@@ -6,7 +6,7 @@ import xarray as xr
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.density.density import Density
-from bayescheck.sampling.draws import stored_log_density
+from bayescheck.sampling.draws import group, stored_log_density
 from bayescheck.sampling.pymc_side import log_stretch
 
 DRAWS_COMPARED = 200
@@ -49,11 +49,11 @@ def require_own_fit(
 
 
 def _libraries(fit: xr.DataTree) -> set[str]:
-    return {fit[group].attrs.get("inference_library") for group in ("posterior", "sample_stats")}
+    return {fit[name].attrs.get("inference_library", "") for name in ("posterior", "sample_stats")}
 
 
 def _require_same_observations(density: Density, fit: xr.DataTree) -> None:
-    recorded = fit.children.get("observed_data", {})
+    recorded = group(fit, "observed_data")
     for name, ours in density.observed.items():
         if name not in recorded or recorded[name].dtype.kind not in "biuf":
             continue

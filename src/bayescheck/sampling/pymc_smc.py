@@ -15,6 +15,7 @@ from bayescheck.core.progress import progress
 from bayescheck.density.density import Density
 from bayescheck.estimators.particles import Path
 from bayescheck.sampling import pymc_side
+from bayescheck.sampling.draws import group
 
 MOST_STAGES = 1000
 
@@ -29,7 +30,7 @@ class Chains:
     @classmethod
     def stored(cls, fit: xr.DataTree) -> "Chains | None":
         """From a fit of `pm.sample_smc`, whose layout depends on the chains' stage counts."""
-        stats = fit.children.get("sample_stats", {})
+        stats = group(fit, "sample_stats")
         if "log_marginal_likelihood" not in stats or "beta" not in stats:
             return None
         cells = stats["log_marginal_likelihood"].values.ravel()
