@@ -72,18 +72,33 @@ def car_with_random_parameters():
 
 
 MASSES = {
-    "twelve ordered": (lambda: pm.Normal("x", pm.Normal("m"), 1, shape=12, transform=ORDERED), -np.log(479001600)),
-    "ordered, unlike": (lambda: pm.Normal("x", [-1, 1], 1, transform=ORDERED), stats.norm.logcdf(np.sqrt(2))),
+    "twelve ordered": (
+        lambda: pm.Normal("x", pm.Normal("m"), 1, shape=12, transform=ORDERED),
+        -np.log(479001600),
+    ),
+    "ordered, unlike": (
+        lambda: pm.Normal("x", [-1, 1], 1, transform=ORDERED),
+        stats.norm.logcdf(np.sqrt(2)),
+    ),
     "ordered and positive": (lambda: pm.HalfNormal("x", shape=3, transform=ORDERED), -np.log(6)),
-    "log of a Normal": (lambda: pm.Normal("x", shape=40, transform=pm.distributions.transforms.log), -40 * np.log(2)),
-    "interval": (lambda: pm.Normal("x", transform=Interval(-1, 2)), np.log(np.diff(stats.norm.cdf([-1, 2]))[0])),
+    "log of a Normal": (
+        lambda: pm.Normal("x", shape=40, transform=pm.distributions.transforms.log),
+        -40 * np.log(2),
+    ),
+    "interval": (
+        lambda: pm.Normal("x", transform=Interval(-1, 2)),
+        np.log(np.diff(stats.norm.cdf([-1, 2]))[0]),
+    ),
     "hurdle": (lambda: pm.HurdleGamma("x", 0.6, 2, 2), np.log(0.6)),
     "car": (car_with_random_parameters, 15 * np.log(2 * np.pi) - 15 * np.log(2)),
     "truncated": (lambda: pm.Truncated("x", pm.Gamma.dist(2, 1), 1, 3, shape=20), 0),
-    "mixture": (lambda: pm.Mixture("x", [0.5, 0.5], [pm.Gamma.dist(2, 1), pm.Exponential.dist(1)]), 0),
+    "mixture": (
+        lambda: pm.Mixture("x", [0.5, 0.5], [pm.Gamma.dist(2, 1), pm.Exponential.dist(1)]),
+        0,
+    ),
     "circular mixture": (lambda: pm.Mixture("x", [0.5, 0.5], pm.VonMises.dist([0, 2], 3)), 0),
     "custom": (lambda: pm.CustomDist("x", logp=lambda value: -abs(value), shape=2), 2 * np.log(2)),
-}  # fmt: skip
+}
 
 
 @pytest.mark.filterwarnings("ignore:No safe default transform")
@@ -109,12 +124,16 @@ def test_mass_beyond_the_quadrature_is_counted_with_an_error():
     [
         ("initval", lambda p: p["x"], stats.norm(0, 10).cdf),
         ("ordered_alike", lambda p: p["x"][:, 2], lambda x: stats.norm.cdf(x) ** 3),
-        ("transform_with_a_random_parent", lambda p: p["x"], stats.truncnorm(-0.5**0.5, np.inf, 1, 2**0.5).cdf),
+        (
+            "transform_with_a_random_parent",
+            lambda p: p["x"],
+            stats.truncnorm(-(0.5**0.5), np.inf, 1, 2**0.5).cdf,
+        ),
         ("car_prior", lambda p: p["phi"][:, 1], stats.norm(0, (1 / (4 * 0.64)) ** 0.5).cdf),
         ("custom_density", lambda p: p["x"], stats.norm.cdf),
         ("constraint_as_prior", lambda p: p["b"] - p["a"], stats.halfnorm(0, 2**0.5).cdf),
     ],
-)  # fmt: skip
+)
 def test_prior_draws_follow_the_normalised_prior(name, statistic, cdf):
     model, known = built(name)
     density = normalise(Density.of(model), **known.options)[0]

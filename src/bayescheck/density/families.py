@@ -104,10 +104,7 @@ def _transformed_mass(rv: Any, transform: Any) -> Mass:
         return Mass.ONE
     if transform is None:
         return Mass.ONE if getattr(core_op(node), "ndim_supp", None) == 0 else Mass.UNKNOWN
-    if isinstance(transform, ChainedTransform):
-        parts = transform.transform_list
-    else:
-        parts = [transform]
+    parts = getattr(transform, "transform_list", [transform])
     # Only these are known to map one to one, with the right Jacobian.
     plain = all(type(part).__module__.startswith("pymc.") for part in parts)
     scalar = getattr(core_op(node), "ndim_supp", None) == 0
@@ -135,11 +132,12 @@ def _is_default(transform: Any, default: Any, node: Any) -> bool:
         (transform.lower, transform.upper),
         strict=True,
     )
-    return all(own is None if given is None else _equal_bounds(own, given) for own, given in bounds)
+    return all(_equal_bounds(own, given) for own, given in bounds)
 
 
 def _equal_bounds(own: Any, given: Any) -> bool:
-    source = None if own is None else own.owner.inputs[0] if own.owner else own
-    if hasattr(source, "data") and hasattr(given, "data"):
-        return bool(np.array_equal(source.data, given.data))
-    return source is given or (own is None and np.isinf(getattr(given, "data", 0)).all())
+    """`given` is a constant of `pymc.dims`, and `own` the distribution's bound, if it has one."""
+    if own is None:
+        return bool(np.isinf(given.data).all())
+    source = own.owner.inputs[0] if own.owner else own
+    return hasattr(source, "data") and bool(np.array_equal(source.data, given.data))

@@ -204,6 +204,7 @@ class ExactPosterior(Result):
 
     def outline(self) -> Outline:
         evidence, labels = self._evidence_or_reason(), self.free_labels
+        findings: tuple[Finding, ...]
         if isinstance(evidence, str):
             lines, findings = [f"No evidence: {evidence}"], ()
         else:
@@ -246,7 +247,7 @@ class Prior:
             part = density.part(factors)
             if part.improper and not part.potentials:
                 raise NoEvidence(
-                    f"{part.improper[0]!r} has an improper prior, so {label!r} has no prior marginal."
+                    f"{part.improper[0]!r} has an improper prior, so {label!r} has no marginal."
                 )
             self._parts[factors] = Posterior(part, None, Budget(priors.SECONDS))
         return self._parts[factors].marginal(name, element)

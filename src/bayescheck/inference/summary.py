@@ -121,7 +121,7 @@ def summary(
 
 
 def _chosen_rows(
-    posterior: "ExactPosterior", var_names: Any, filter_vars: str | None, coords: Any
+    posterior: "ExactPosterior", var_names: Any, filter_vars: Any, coords: Any
 ) -> xr.Dataset:
     """The place in `posterior.labels` of each scalar that ArviZ's own selection keeps."""
     density, arrays, start = posterior.density, {}, 0
@@ -129,15 +129,16 @@ def _chosen_rows(
         node = density.node(name)
         arrays[name] = start + np.arange(node.size).reshape(1, 1, *node.shape)
         start += node.size
+    tree = xr.DataTree.from_dict({"posterior": dataset(density, arrays, SAMPLE_DIMS)})
     try:
         chosen = extract(
-            dataset(density, arrays, SAMPLE_DIMS),
+            tree,
             var_names=var_names,
             filter_vars=filter_vars,
             sample_dims=list(SAMPLE_DIMS),
             combined=False,
             keep_dataset=True,
         )
-        return chosen.sel(coords or {}).isel(chain=0, draw=0, drop=True)
+        return xr.Dataset(chosen.sel(coords or {}).isel(chain=0, draw=0, drop=True).data_vars)
     except KeyError as error:
         raise BayescheckError(f"The model has no such variable or coordinate: {error}.") from None

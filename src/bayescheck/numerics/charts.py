@@ -136,7 +136,7 @@ class Chart:
 
     def _log_cells(self, z: Array) -> Array:
         slopes = (axis.slope(each) for axis, each in zip(self.axes, z.T, strict=True))
-        return self.log_volume - sum(np.log(each) for each in slopes)
+        return self.log_volume - np.log(list(slopes)).sum(axis=0)
 
 
 def _inverse(shear: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Fine histograms of many quantities at once, from weighted values that each cover a small range."""
+"""Fine histograms of many quantities at once, from weighted values with a small spread."""
 
 import numpy as np
 from scipy import special

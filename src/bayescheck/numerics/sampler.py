@@ -134,7 +134,8 @@ class _Sketch:
     def _design(self, t: Array) -> Array:
         scaled = (t - self._t.mean(axis=0)) / np.ptp(self._t, axis=0).clip(1)
         tables = [np.vander(each, self.DEGREE + 1, increasing=True) for each in scaled.T]
-        return math.prod(table[:, each] for table, each in zip(tables, self._powers.T, strict=True))
+        pairs = zip(tables, self._powers.T, strict=True)
+        return np.prod([table[:, each] for table, each in pairs], axis=0)
 
     def __call__(self, t: Array) -> tuple[Array, Array]:
         logs = self._design(t) @ self._series

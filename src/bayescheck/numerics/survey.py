@@ -1,4 +1,4 @@
-"""Where an integrand's mass is: its modes, their real widths, and other points that it must cover."""
+"""Where an integrand's mass is: its modes, their real widths, and other points to cover."""
 
 import math
 from dataclasses import dataclass

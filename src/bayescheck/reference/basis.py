@@ -21,7 +21,7 @@ SHORTEST = 24
 
 @dataclass(frozen=True)
 class Basis:
-    """The block's columns are `matrix` @ y. `replacements` rewrite nodes in y, on the same columns."""
+    """The block's columns are `matrix` @ y. `replacements` rewrite nodes in terms of y."""
 
     matrix: Any
     log_determinant: float

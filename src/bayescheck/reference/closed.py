@@ -14,7 +14,7 @@ type Draw = Callable[[int, np.random.Generator], dict[str, Array]]
 
 @dataclass(frozen=True)
 class Family:
-    """A variable's posterior: its name and parameters as PyMC has them, and each element's in SciPy."""
+    """A variable's posterior: as PyMC would write it, and each element's as SciPy would."""
 
     name: str
     parameters: list[Any]

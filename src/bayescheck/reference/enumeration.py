@@ -63,7 +63,7 @@ class Enumeration(Layer):
         return f"{self.members.size:,} discrete parameters summed one by one"
 
     def _values(self, states: Array, window: int) -> tuple[Array, Array]:
-        """Members' values (..., groups, width) in `states` (..., groups), and which states exist."""
+        """The values (..., groups, width) in `states` (..., groups), and which states exist."""
         first, counts = self._range(window)
         strides = np.cumprod(counts, axis=1) / counts
         return first + states[..., None] // strides % counts, states < counts.prod(axis=1)

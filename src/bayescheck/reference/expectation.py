@@ -72,9 +72,13 @@ def expectation(posterior: Posterior, function: Function) -> Any:
     node = traced(part, function, trial.read)
     points = posterior.points(TRIAL_DRAWS, np.random.default_rng(1), part)
     expected = at(points)
-    if node is not None and node.size == len(expected):
-        if np.allclose(Program([nodes.flat(node)])(points)[0], expected, rtol=1e-9, atol=0):
-            return quantities.moments(node)[0].reshape(shape)[()]
+    same_size = node is not None and node.size == len(expected)
+    if (
+        node
+        and same_size
+        and np.allclose(Program([nodes.flat(node)])(points)[0], expected, 1e-9, 0)
+    ):
+        return quantities.moments(node)[0].reshape(shape)[()]
     return _from_values(quantities, at).reshape(shape)[()]
 
 

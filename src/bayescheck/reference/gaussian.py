@@ -24,7 +24,8 @@ from bayescheck.reference.pool import Collector, Layer, Pool, Redraw
 
 def quadratic_variables(terms: tuple[Term, ...], variables: list[Variable]) -> list[Variable]:
     """As many parameters as can be had in which, together, every term is at most quadratic."""
-    parts, block = [term.node for term in terms], []
+    parts = [term.node for term in terms]
+    block: list[Variable] = []
     for variable in sorted(variables, key=lambda each: -len(each.indices)):
         starts = {each.columns.start for each in (*block, variable)}
         degree = degrees(parts, starts)
@@ -304,7 +305,7 @@ class Affine:
     def __call__(self, points: Array) -> tuple[Array, Array]:
         """Both as (elements, count)."""
         points, factors = self._layer.centred(points)
-        variance = 0.0
+        variance = np.zeros(1)
         for first in range(0, self.directions, 64):
             some = np.arange(first, min(first + 64, self.directions))
             white = np.broadcast_to(

@@ -37,6 +37,10 @@ class _Given:
         chunk = max(2**20 // self._conditional.footprint(self._step), 1)
         return in_chunks(self._moments, points, chunk, threaded=bool(self._conditional.layers))
 
+    def averaged(self, points: Array, weights: Array) -> tuple[Array, Array]:
+        means, variances = self(points)[:2]
+        return _averaged(means, variances, weights)
+
     def _moments(self, points: Array) -> list[Array]:
         values, weights = self._conditional(points, self._step, self.depth)
         axes = tuple(range(1, values.ndim - 1))
@@ -146,7 +150,7 @@ def _confirmed(
         good &= not ((signs > 0).any(axis=1) & (signs < 0).any(axis=1)).any()
     if not conditional.lines:
         points, coarse_weights = _live(integral.coarse)
-        coarse = np.array(_averaged(*given(points)[:2], coarse_weights))
+        coarse = np.array(given.averaged(points, coarse_weights))
         allowed = (3e-4 if isinstance(rule, Lattice) else 5e-5) * slack * sd
         good &= (np.abs(coarse - result) <= allowed + 1e-14 * np.abs(result[0])).all(axis=0)
     return good
@@ -187,4 +191,4 @@ def _rerun(
         return np.hstack([_rerun(conditional, depth, *each, power) for each in singles])
     points, weights = _live(rule)
     weights = weights * np.exp(-log_tilt(points))
-    return np.array(_averaged(*given(points)[:2], weights / weights.sum()))
+    return np.array(given.averaged(points, weights / weights.sum()))

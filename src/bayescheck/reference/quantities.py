@@ -1,4 +1,4 @@
-"""Moments and marginal tables of any function of the parameters, by the best route to each element."""
+"""Moments and marginal tables of any function of the parameters, each by its best route."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

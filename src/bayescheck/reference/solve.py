@@ -67,7 +67,7 @@ class Solution:
 
     @cached_property
     def settled_barren(self) -> dict[Layer, bool]:
-        """Barren layers play no part in the evidence, so their rules are chosen only when needed."""
+        """Barren layers play no part in the evidence, so their rules are chosen late."""
         rows, shares = resampled(self.rule.weights, NODES_CHECKED)
         points, settled = self.outer.widened(self.rule.points[rows]), {}
         for layer in self.layers:
@@ -234,9 +234,8 @@ def _first_survey(
         except Unbounded:
             raise
         except Unconfirmed:
-            if budget.seconds < 3 * outer.plan.seconds or not any(
-                [each.refine() for each in windows]
-            ):
+            widened = [each.refine() for each in windows]
+            if budget.seconds < 3 * outer.plan.seconds or not any(widened):
                 raise
 
 

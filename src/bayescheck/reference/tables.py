@@ -156,8 +156,8 @@ def of_atoms(
     with np.errstate(all="ignore"):
         values, probabilities = atoms(points[pilot])
         probabilities = probabilities * shares * np.sqrt(weights[pilot])
-        flat = (each.reshape(len(values), -1) for each in (values, probabilities))
-        histograms = Histograms(*flat, *bounds)
+        shape = (len(values), -1)
+        histograms = Histograms(values.reshape(shape), probabilities.reshape(shape), *bounds)
 
     def added(part: Array) -> list[Array]:
         values, probabilities = atoms(points[part])
@@ -198,7 +198,7 @@ def of_conditional(conditional: Conditional, whole: bool) -> list[Table]:
 
 
 def _global_points(conditional: Conditional) -> tuple[Array, Array, float]:
-    """The quadrature's nodes if the conditional blurs the gaps between them, or else Sobol points."""
+    """The rule's nodes if the conditional blurs the gaps between them, or else Sobol points."""
     solution = conditional.solution
     rule, outer = solution.rule, solution.outer
     moves = outer.plan.rest.dependence(conditional.node)[:, outer.plan.outer].nnz

@@ -58,7 +58,7 @@ class Gradient:
 def adjoints(
     terms: Sequence[Term], wanted: Callable[[Node], bool]
 ) -> tuple[dict[Node, Node], list[Node]]:
-    """The derivative of the terms' sum by each `wanted` node, and the nodes that no rule reached."""
+    """The derivative of the terms' sum by each `wanted` node, and the nodes left unreached."""
     pulled: dict[Node, Node] = {}
     unruled: list[Node] = []
 
@@ -133,7 +133,8 @@ def _through_pointwise(node: Node, place: int, adjoint: Node) -> Node:
         case "sub", 1:
             return apply("mul", -1.0, adjoint)
         case "where", _:
-            return apply("where", node.inputs[0], *[(adjoint, 0.0), (0.0, adjoint)][place - 1])
+            taken = node.inputs[0] if place == 1 else apply("not", node.inputs[0])
+            return apply("where", taken, adjoint, 0.0)
         case "mul", _:
             slope = node.inputs[1 - place]
         case "div", _:

@@ -72,9 +72,8 @@ def plot_pair(posterior: ExactPosterior, x: str, y: str, ax: Any) -> Axes:
     core = draws[(np.abs(draws - centre) <= 3 * (upper - lower)).all(axis=1)]
     factor = np.linalg.cholesky(np.cov(core.T) + 1e-12 * np.diag(core.var(axis=0) + 1e-290))
     white = np.linalg.solve(factor, (core - centre).T)
-    counts, *edges = np.histogram2d(
-        *white, BINS, np.quantile(white, [0, 1], axis=1).T + [-0.2, 0.2]
-    )
+    spans = [(each.min() - 0.2, each.max() + 0.2) for each in white]
+    counts, *edges = np.histogram2d(white[0], white[1], BINS, spans)
     smooth = ndimage.gaussian_filter(counts, 1.8)
     ranked = np.sort(smooth, axis=None)[::-1]
     places = np.searchsorted(ranked.cumsum(), np.multiply(CONTOUR_MASSES, len(draws)))
