@@ -83,6 +83,10 @@ class Family(Analysis):
         if not hypothesis.fixed:
             return whole
         seed = child_seed(whole.rng(hypothesis.role))
+        if (likelihood := _likelihood_at(hypothesis, whole)) is not None:
+            family = cls(whole.density, whole.options, seed)
+            family.weight = likelihood
+            return family
         density = Density.of(edits.with_fixed(whole.density.model, hypothesis.fixed))
         names = [each for name in whole.options.as_written for each in (name, edits.rest_of(name))]
         family = cls(density, replace(whole.options, improper=names).within(density), seed)
@@ -167,6 +171,22 @@ class Family(Analysis):
         blocks = np.array_split(flat, math.ceil(len(flat) / 20_000))
         marks = [region(values_at(self.density, block)) for block in blocks]
         return np.concatenate(marks).reshape(points.shape[:-1])
+
+
+def _likelihood_at(hypothesis: Hypothesis, whole: Family) -> Weight | None:
+    """The evidence of a hypothesis that fixes every parameter needs no edited model."""
+    density = whole.density.with_potentials(whole.options.potentials)
+    if hypothesis.region or hypothesis.fixed.keys() != density.graphs.free.keys():
+        return None
+    point = density.unconstrain({name: value[None] for name, value in hypothesis.fixed.items()})
+    if not np.isfinite(point).all() or not np.isfinite(density.log_density(point)[0]):
+        return None
+    # A transform may have moved the point, as it does one that is off a simplex.
+    for name, value in density.constrain(point).items():
+        if not np.allclose(value, hypothesis.fixed[name], rtol=1e-14, atol=0):
+            return None
+    error = density.terms(density.factors).rounding(point[0])
+    return Weight(float(density.log_likelihood(point)[0]), error, "exact (the likelihood there)")
 
 
 def values_at(density: Density, points: Array) -> dict[str, Any]:
