@@ -89,6 +89,7 @@ MASSES = {
         lambda: pm.Normal("x", transform=Interval(-1, 2)),
         np.log(np.diff(stats.norm.cdf([-1, 2]))[0]),
     ),
+    "logit-normal": (lambda: pm.LogitNormal("x", 0, 2, shape=300), 0),
     "hurdle": (lambda: pm.HurdleGamma("x", 0.6, 2, 2), np.log(0.6)),
     "car": (car_with_random_parameters, 15 * np.log(2 * np.pi) - 15 * np.log(2)),
     "truncated": (lambda: pm.Truncated("x", pm.Gamma.dist(2, 1), 1, 3, shape=20), 0),

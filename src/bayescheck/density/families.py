@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from pymc.distributions import transforms
+from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.transforms import ChainedTransform, IntervalTransform, LogTransform
 from pytensor.graph.traversal import ancestors
@@ -17,6 +18,7 @@ _IMPROPER = ("FlatRV", "HalfFlatRV")
 _UNNORMALISED = ("CARRV", "ICARRV", "CustomDistRV", "CustomSymbolicDistRV")
 # As priors of a continuous variable, these lose their atoms.
 _WITH_ATOMS = ("CensoredRV", "DiracDeltaRV", private.HurdleRV.__name__)
+_ONE_TO_ONE = {"Add", "Sub", "Mul", "Neg", "Exp", "Sigmoid"}
 
 
 class Mass(Enum):
@@ -75,6 +77,7 @@ def prior_mass(rv: Any, transform: Any, named: Collection[Any]) -> Mass:
         for each in ancestors([rv], blockers=[other for other in named if other is not rv])
         if each.owner and (each is rv or each not in named) and _is_random(each.owner)
     ]
+    parts = [_behind_a_bijection(part) or part for part in parts]
     classes = {kind for part in parts for kind in type(core_op(part)).__mro__}
     names = {kind.__name__ for kind in classes}
     if names.intersection(_IMPROPER):
@@ -91,6 +94,20 @@ def prior_mass(rv: Any, transform: Any, named: Collection[Any]) -> Mass:
         if private.default_transform(scales.owner.op, scales) is not transforms.log:
             return Mass.UNKNOWN
     return _transformed_mass(rv, transform)
+
+
+def _behind_a_bijection(node: Any) -> Any:
+    """The one draw that a `CustomDist` maps one to one, as LogitNormal does a Normal; or None."""
+    op = node.op
+    if not (isinstance(op, CustomSymbolicDistRV) and op.inline_logprob):
+        return None
+    steps = [each.owner for each in ancestors(op.inner_outputs[:1]) if each.owner]
+    draws = {step for step in steps if _is_random(step)}
+    if len(draws) != 1 or not (draw := draws.pop()).outputs[-1].dtype.startswith("float"):
+        return None
+    after = (step for step in steps if draw.outputs[-1] in ancestors(step.inputs))
+    names = {type(getattr(step.op, "scalar_op", step.op)).__name__ for step in after}
+    return draw if names <= _ONE_TO_ONE else None
 
 
 def _is_random(node: Any) -> bool:

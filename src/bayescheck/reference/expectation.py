@@ -69,16 +69,14 @@ def expectation(posterior: Posterior, function: Function) -> Any:
         return _called(function, _Values(part, points), len(points)).reshape(-1, len(points))
 
     # Written as a graph, the function shows its steps and tails, and is integrated like any other.
-    node = traced(part, function, trial.read)
-    points = posterior.points(TRIAL_DRAWS, np.random.default_rng(1), part)
-    expected = at(points)
-    same_size = node is not None and node.size == len(expected)
-    if (
-        node
-        and same_size
-        and np.allclose(Program([nodes.flat(node)])(points)[0], expected, 1e-9, 0)
-    ):
-        return quantities.moments(node)[0].reshape(shape)[()]
+    named = graphs.random | graphs.deterministics
+    graph = traced(function, {name: named[name] for name in trial.read})
+    if graph is not None:
+        node = nodes.flat(part.lower(graph))
+        points = posterior.points(TRIAL_DRAWS, np.random.default_rng(1), part)
+        found, expected = Program([node])(points)[0], at(points)
+        if found.shape == expected.shape and np.allclose(found, expected, 1e-9, 0):
+            return quantities.moments(node)[0].reshape(shape)[()]
     return _from_values(quantities, at).reshape(shape)[()]
 
 
