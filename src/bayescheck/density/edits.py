@@ -20,7 +20,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
-from bayescheck.density.conditions import plain_tensor, trace
+from bayescheck.density.tracing import plain_tensor, traced_condition
 
 REGION = "hypothesis"
 """The name of the Potential that `restricted` adds."""
@@ -72,7 +72,7 @@ def restricted(
     """A copy whose Potential REGION is -inf where `condition` fails, and the free variables that
     this depends on. None where `condition` cannot be written as a graph."""
     edited = copy_of(model)
-    inside = trace(condition, edited.named_vars)
+    inside = traced_condition(condition, edited.named_vars)
     if inside is None:
         return None
     pm.Deterministic(INSIDE, inside, model=edited)
