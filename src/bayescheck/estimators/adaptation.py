@@ -23,6 +23,7 @@ from bayescheck.numerics.logspace import log_sum
 from bayescheck.numerics.modes import Mode, find_modes
 from bayescheck.numerics.transport import Transport
 
+ROUNDS = 12
 MOST_PARTS = 64
 NEGLIGIBLE_LOG_MASS = 16.0
 PATCH_UP_TO_SIZE = 12

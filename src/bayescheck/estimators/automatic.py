@@ -13,7 +13,14 @@ from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.estimators import smc
-from bayescheck.estimators.adaptation import Adapted, adapt, around, from_modes, search_modes
+from bayescheck.estimators.adaptation import (
+    ROUNDS,
+    Adapted,
+    adapt,
+    around,
+    from_modes,
+    search_modes,
+)
 from bayescheck.estimators.bridge import Draws, bridged, proposal_from
 from bayescheck.estimators.importance import importance
 from bayescheck.estimators.particles import Path
@@ -22,7 +29,6 @@ from bayescheck.estimators.target import Target, unchecked_modes
 from bayescheck.estimators.weighing import Effort, Weighing
 from bayescheck.numerics.modes import Mode
 
-ROUNDS = 12
 POOR_EFFICIENCY = 0.1
 THIN, UNSEEN = np.log(40), np.log(1000)
 """Log weights, against the mean, where a proposal is thin and where it all but never goes."""

@@ -14,7 +14,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
-from bayescheck.estimators.adaptation import adapt
+from bayescheck.estimators.adaptation import ROUNDS, adapt
 from bayescheck.estimators.importance import importance
 from bayescheck.estimators.particles import Particles, Path
 from bayescheck.estimators.proposals import Cloud, fit_proposal, tempering_step
@@ -126,7 +126,7 @@ def smc_evidence(
 ) -> Evidence:
     tempered = _tempering_estimate(run)
     cloud = replace(run.cloud, scores=target.scores(run.cloud.points))
-    proposal = adapt(target, fit_proposal(cloud), rng, rounds=6).proposal
+    proposal = adapt(target, fit_proposal(cloud), rng, ROUNDS).proposal
     sharp = importance(effort.weigh(target, proposal, rng), effort)
     # Particles that lag make the tempering estimate too low, so only a higher one counts against.
     missed = tempered.log_z - sharp.log_z > 3.5 * np.hypot(tempered.error, sharp.error)

@@ -115,7 +115,11 @@ def _aligned(density: Density, name: str, posterior: xr.Dataset) -> Array:
     array, shape = posterior[name].variable, density.node(name).shape
     own = [str(dim) for dim in array.dims if dim not in SAMPLE_DIMS]
     dims = _model_order(name, own, density.dims.get(name, ()))
-    values = array.set_dims({dim: posterior.sizes[dim] for dim in (*SAMPLE_DIMS, *dims)}).values
+    if len(own) + len(SAMPLE_DIMS) != array.ndim:
+        raise BayescheckError(
+            f"The draws of {name!r} lack `chain` or `draw`. Keep both dimensions."
+        )
+    values = array.transpose(*SAMPLE_DIMS, *dims).values
     if _without_ones(values.shape[2:]) != _without_ones(shape):
         raise BayescheckError(
             f"The draws of {name!r} have shape {values.shape[2:]}, but the model's has {shape}. "
