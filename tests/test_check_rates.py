@@ -71,6 +71,16 @@ def test_the_inflation_of_the_variance_is_that_of_theory(maker, factor):
     assert factor - margin < np.mean(found) < 1.1 * factor + margin
 
 
+def test_among_many_parameters_chains_that_differ_by_chance_cost_nothing():
+    values = np.random.default_rng(4).normal(size=(1, 4, 1000))
+    values -= values.mean(axis=2, keepdims=True)
+    # F = 6 on 3 degrees of freedom, which one parameter in 2,000 reaches by chance.
+    values += np.sqrt(4.5 / 1000) * np.array([1, 1, -1, -1])[:, None]
+    alone, among = (Memory(np.empty((0, 0)), resampled=False, size=size) for size in (1, 100))
+    assert alone.inflation(values).factor == pytest.approx(6, rel=0.1)
+    assert among.inflation(values).factor < 1.3
+
+
 def test_the_band_holds_the_whole_ecdf_as_often_as_it_says():
     case, rng = scenarios.example("rare_events"), np.random.default_rng(3)
     yardstick, left = Yardstick.of_marginal(case.reference["theta"]), 0

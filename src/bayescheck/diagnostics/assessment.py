@@ -20,7 +20,6 @@ from bayescheck.diagnostics.standard import Standard
 type Verdict = Literal["pass", "fail", "inconclusive"]
 
 FEWEST_DRAWS, FEWEST_EFFECTIVE = 200, 50
-MOST_UNDETECTED = 1.0
 UNREACHED_MASS, UNREACHED_DRAWS = 0.03, 30
 MOST_FINDINGS = 8
 JOINT = ("correlation", "shape", "log density")
@@ -171,7 +170,8 @@ def _weakness(
     remedy = "Draw more, or reparametrise so that the chains mix faster."
     typical = float(np.median([test.effective for test in tests]))
     weakest = max(undetected, key=undetected.__getitem__)
-    limit = MOST_UNDETECTED if max_undetected is None else max_undetected
+    # Among many parameters, the weakest is weak by chance.
+    limit = max_undetected or max(math.log10(len(tests)), 1.0)
     if (count := tests[0].values.size) < FEWEST_DRAWS:
         message = f"The fit has only {count} draw{'s' * (count > 1)}; a pass needs {FEWEST_DRAWS}."
         yield Finding("problem", message, "Draw more.", "So few say nothing of the tails.")
@@ -186,7 +186,7 @@ def _weakness(
     elif undetected[weakest] > limit:
         message = (
             f"An error of {undetected[weakest]:.2g} posterior sds in {weakest} could have gone "
-            f"unseen; a pass allows {limit:g}."
+            f"unseen; a pass allows {limit:.3g}."
         )
         cause = "It has too few effective draws for that, or its chains disagree."
         yield Finding("problem", message, remedy, cause, weakest, undetected[weakest])

@@ -57,7 +57,8 @@ def check(
     checks the evidence that they give, and {name: Evidence} checks estimates that you have.
 
     Right draws fail with a chance of at most `alpha`. A check that could have missed a shift of
-    `max_undetected` posterior sds (by default 1) is inconclusive. `var_names` narrows the check.
+    `max_undetected` posterior sds is inconclusive; by default that is 1, or the base-10 logarithm
+    of the number of parameters if that is more. `var_names` narrows the check.
     """
     if idata is None and isinstance(model, xr.DataTree):
         model, idata = None, model

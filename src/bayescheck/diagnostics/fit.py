@@ -38,7 +38,8 @@ class Draws:
             if not variable.discrete
             for label in density.labels(variable.name)
         ]
-        memory = Memory(np.transpose([values[each] for each in smooth]), resampled=resampled(fit))
+        rows = np.transpose([values[each] for each in smooth])
+        memory = Memory(rows, resampled=resampled(fit), size=len(values))
         if faults := list(_not_finite(values)):
             return cls({}, memory, tuple(faults))
         faults.extend(_stuck(density, flat))

@@ -30,9 +30,10 @@ class Inflation(NamedTuple):
 
 
 class Memory:
-    """The dependence within one fit, whose continuous parameters are `rows` (draws, size)."""
+    """The dependence within one fit of `size` parameters; `rows` hold the continuous ones."""
 
-    def __init__(self, rows: Array, *, resampled: bool) -> None:
+    def __init__(self, rows: Array, *, resampled: bool, size: int = 1) -> None:
+        self._level = CHAINS_DIFFER / size
         self._resampled = resampled
         self._copies = _copies(rows, resampled)
 
@@ -60,7 +61,7 @@ class Memory:
             # A few replicates may agree on one series by chance, but hardly on all.
             excess = np.maximum(np.maximum(between, between.mean()) - within.factor, 0)
         else:
-            differ = special.fdtrc(chains - 1, within.dof, between / within.factor) < CHAINS_DIFFER
+            differ = special.fdtrc(chains - 1, within.dof, between / within.factor) < self._level
             excess = np.where(differ, between - within.factor, 0)
         factor = within.factor + excess
         # Satterthwaite's degrees of freedom for a sum of variances.
