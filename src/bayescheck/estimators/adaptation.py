@@ -18,12 +18,13 @@ from bayescheck.estimators.proposals import (
     tempering_step,
 )
 from bayescheck.estimators.target import Target, effective_count, log_mean
-from bayescheck.estimators.weighing import trial_cloud
+from bayescheck.estimators.weighing import Effort, Weighing, trial_cloud, weight_findings
 from bayescheck.numerics.logspace import log_sum
 from bayescheck.numerics.modes import Mode, find_modes
 from bayescheck.numerics.transport import Transport
 
 ROUNDS = 12
+MENDINGS = 2
 MOST_PARTS = 64
 NEGLIGIBLE_LOG_MASS = 16.0
 PATCH_UP_TO_SIZE = 12
@@ -81,6 +82,24 @@ def adapt(
         if trial.efficiency > enough and not gaps:
             return replace(trial, proposal=proposal, settled=True)
     return best
+
+
+def weigh_and_mend(
+    target: Target, proposal: Proposal, effort: Effort, rng: np.random.Generator
+) -> Weighing:
+    """The final sample is larger than any trial. If it shows gaps, patch them and draw it anew."""
+    weighing = effort.weigh(target, proposal, rng)
+    for _ in range(MENDINGS if target.size <= PATCH_UP_TO_SIZE else 0):
+        if not weight_findings(weighing.log_weights, ""):
+            break
+        cloud = trial_cloud(target, proposal, min(2 * weighing.log_weights.size, 2**17), rng)
+        efficiency = effective_count(cloud.log_weights) / len(cloud.points)
+        gaps = _gaps(cloud, Adapted(proposal, efficiency, float(log_mean(cloud.log_weights))))
+        if not gaps:
+            break
+        proposal = adapt(target, _refit(target, proposal, cloud, gaps), rng, ROUNDS // 2).proposal
+        weighing = effort.weigh(target, proposal, rng)
+    return weighing
 
 
 def _gaps(cloud: Cloud, trial: Adapted) -> list[Proposal]:

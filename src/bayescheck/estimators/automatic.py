@@ -20,6 +20,7 @@ from bayescheck.estimators.adaptation import (
     around,
     from_modes,
     search_modes,
+    weigh_and_mend,
 )
 from bayescheck.estimators.bridge import Draws, bridged, proposal_from
 from bayescheck.estimators.importance import importance
@@ -44,7 +45,7 @@ def adaptive_importance(
     adapted = _from_modes(target, modes, rng)
     if adapted is None or adapted.efficiency < POOR_EFFICIENCY:
         adapted = _with_scouts(target, adapted, smc.temper(path, 0, 1, rng).cloud, rng)
-    weighing = effort.weigh(target, adapted.proposal, rng)
+    weighing = weigh_and_mend(target, adapted.proposal, effort, rng)
     return importance(weighing, effort, [unchecked_modes("beyond climbs from the prior")])
 
 
@@ -62,7 +63,7 @@ def automatic(
     else:
         adapted = _from_modes(target, modes, rng)
     adapted, unseen = _scouted(target, path, adapted, len(modes) > 1, rng)
-    weighing = effort.weigh(target, adapted.proposal, rng)
+    weighing = weigh_and_mend(target, adapted.proposal, effort, rng)
     estimate = _weighed(weighing, draws, effort)
     if unseen:
         message = f"{unseen:.1%} of an independent search's particles lie in modes not yet covered."

@@ -14,7 +14,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
-from bayescheck.estimators.adaptation import ROUNDS, adapt
+from bayescheck.estimators.adaptation import ROUNDS, adapt, weigh_and_mend
 from bayescheck.estimators.importance import importance
 from bayescheck.estimators.particles import Particles, Path
 from bayescheck.estimators.proposals import Cloud, fit_proposal, tempering_step
@@ -127,7 +127,7 @@ def smc_evidence(
     tempered = _tempering_estimate(run)
     cloud = replace(run.cloud, scores=target.scores(run.cloud.points))
     proposal = adapt(target, fit_proposal(cloud), rng, ROUNDS).proposal
-    sharp = importance(effort.weigh(target, proposal, rng), effort)
+    sharp = importance(weigh_and_mend(target, proposal, effort, rng), effort)
     # Particles that lag make the tempering estimate too low, so only a higher one counts against.
     missed = tempered.log_z - sharp.log_z > 3.5 * np.hypot(tempered.error, sharp.error)
     if not sharp.reliable or missed or (tempered.reliable and tempered.error < sharp.error):

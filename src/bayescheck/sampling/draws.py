@@ -116,9 +116,7 @@ def _aligned(density: Density, name: str, posterior: xr.Dataset) -> Array:
     own = [str(dim) for dim in array.dims if dim not in SAMPLE_DIMS]
     dims = _model_order(name, own, density.dims.get(name, ()))
     if len(own) + len(SAMPLE_DIMS) != array.ndim:
-        raise BayescheckError(
-            f"The draws of {name!r} lack `chain` or `draw`. Keep both dimensions."
-        )
+        raise BayescheckError(f"The draws of {name!r} lack `chain` or `draw`. Keep both dims.")
     values = array.transpose(*SAMPLE_DIMS, *dims).values
     if _without_ones(values.shape[2:]) != _without_ones(shape):
         raise BayescheckError(
