@@ -91,7 +91,7 @@ def _opaque(call: Callable[[list[Any], Any], Any], inputs: list[Node]) -> Node:
         result = np.full((*first.shape, count), np.nan)
         for row in range(count):
             try:
-                value = call(at(arrays, row), rng)
+                value = call(at(arrays, row), None if row else rng)
             except (np.linalg.LinAlgError, IndexError, ArithmeticError):
                 continue  # A point that the operation rejects stays NaN, and spoils no other.
             result[..., row] = value

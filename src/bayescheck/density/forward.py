@@ -23,13 +23,25 @@ if TYPE_CHECKING:
 CANNOT_DRAW = (NotImplementedError, ValueError, TypeError, RuntimeError, ArithmeticError)
 
 
-def drawn(density: "Density", name: str, points: Array, rng: np.random.Generator) -> Array:
-    """A constrained draw of the random variable `name` for each point, as (count, *shape)."""
+def _sampler(density: "Density", name: str) -> Program:
     if ("draw", name) not in density.memo:
         rv = density.graphs.random[name]
         lower = Lowering(lambda each: None if each is rv else density.leaf(each))
         density.memo["draw", name] = Program([lower(rv)])
-    return np.moveaxis(density.memo["draw", name](points, rng=rng)[0], -1, 0).astype(float)
+    return density.memo["draw", name]
+
+
+def cost(density: "Density", name: str) -> float:
+    """Rough seconds for one draw, or none if the variable cannot be drawn."""
+    try:
+        return _sampler(density, name).cost
+    except CANNOT_DRAW:
+        return 0.0
+
+
+def drawn(density: "Density", name: str, points: Array, rng: np.random.Generator) -> Array:
+    """A constrained draw of the random variable `name` for each point, as (count, *shape)."""
+    return np.moveaxis(_sampler(density, name)(points, rng=rng)[0], -1, 0).astype(float)
 
 
 def unconstrained(density: "Density", name: str, points: Array, value: Array) -> Array:

@@ -137,7 +137,7 @@ def _unrolled(op: Any, inputs: list[Node]) -> list[Node]:
     if info.as_while or info.n_mit_mot or not inputs[0].fixed:
         raise Unsupported
     steps = int(inputs[0].value)
-    if steps * len(op.fgraph.apply_nodes) > LONGEST_UNROLLING or steps == 0:
+    if steps * len(op.fgraph.apply_nodes) > LONGEST_UNROLLING or (steps == 0 and info.n_nit_sot):
         raise Unsupported
     taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
     counts = [1, info.n_seqs, len(taps), info.n_untraced_sit_sot, info.n_nit_sot]

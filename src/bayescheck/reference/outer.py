@@ -69,34 +69,38 @@ class Outer:
         switches = walls + self.visible([*own.jumps, *own.kinks, *others.jumps, *others.kinks])
         unexplained = plan.rest.black_box or bool(own.jumps) or len(walls) < len(own.walls)
         margin = self._margin(walls)
-        one_mode = not plan.layers and is_concave(Terms(plan.rest.terms))
-        seconds = SEARCH_SECONDS["small" if self.density.size <= 6 else "hierarchical"]
-        per_start = cost + 3e-8 * self.density.size
-        searched = (
-            FEWEST_STARTS
-            if one_mode
-            else int(np.clip(seconds / per_start, FEWEST_STARTS, MOST_STARTS))
-        )
         return Integrand(
             self.log_density,
             self.size,
             cost,
             self._starts,
-            searched,
+            self._searched(),
             self._switches(switches),
             margin,
-            (lambda points: np.ones(len(points), bool))
-            if unexplained
-            else lambda points: margin(points) < 0,
+            lambda points: unexplained | (margin(points) < 0),
             list(self._components()),
             self.rounding,
         )
 
+    @cached_property
+    def _drawn_names(self) -> list[str]:
+        """The variables that starts must draw: the global ones, and their ancestors."""
+        variables = self.density.variables
+        names = [each.name for each in variables if np.isin(each.indices, self.plan.outer).any()]
+        needed = self.density.graphs.with_ancestors(names)
+        return [each.name for each in variables if each.name in needed]
+
+    def _searched(self) -> int:
+        plan, density = self.plan, self.density
+        if not plan.layers and is_concave(Terms(plan.rest.terms)):
+            return FEWEST_STARTS
+        seconds = SEARCH_SECONDS["small" if density.size <= 6 else "hierarchical"]
+        drawing = sum(forward.cost(density, name) for name in self._drawn_names)
+        per_start = plan.rest.cost + drawing + 3e-8 * density.size
+        return int(np.clip(seconds / per_start, FEWEST_STARTS, MOST_STARTS))
+
     def _starts(self, count: int) -> Array:
-        names = [
-            v.name for v in self.density.variables if np.isin(v.indices, self.plan.outer).any()
-        ]
-        needed, rng = self.density.graphs.with_ancestors(names), np.random.default_rng(0)
+        needed, rng = self._drawn_names, np.random.default_rng(0)
 
         def drawn(part: Array) -> list[Array]:
             full = forward.redrawn(self.density, self.widened(part), needed, rng)

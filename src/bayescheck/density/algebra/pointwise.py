@@ -209,6 +209,10 @@ def _log(x: Node) -> Node | None:
         return apply("mul", -1.0, apply("softplus", apply("mul", -1.0, x.inputs[0])))
     if x.op == "ndtr":
         return apply("log_ndtr", x.inputs[0])
+    if x.op == "where" and all(
+        2 * each.size <= x.size or _has_plain_log(each) for each in x.inputs[1:]
+    ):
+        return apply("where", x.inputs[0], *(apply("log", each) for each in x.inputs[1:]))
     if not _has_plain_log(x) or x.op == "gather":
         return None
     if x.op == "choose":
