@@ -95,10 +95,11 @@ TARGETS = {
     **dict.fromkeys(
         ["a million rows, logistic", "a million rows, Student-t", "eight_schools_centred",
          "eight_schools_non_centred", "hierarchical_normal_free", "conjugate_regression_large",
-         "crossed effects, 200", "AR state, 200", "Poisson groups, 200", "outlier mixture, 200"], 1),
+         "crossed effects, 200", "AR state, 200", "Poisson groups, 200",
+         "outlier mixture, 200"], 1),
     "turtles_clutches": 3,
     "varying intercepts, 85": 3,
-    **{f"{name} groups, {groups}": None for name in ("Normal", "Poisson") for groups in (100, 1000)},
+    **{f"{name} groups, {count}": None for name in ("Normal", "Poisson") for count in (100, 1000)},
 }  # fmt: skip
 
 

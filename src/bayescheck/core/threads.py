@@ -4,13 +4,20 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from bayescheck.core.arrays import Array
 
 THREADS = min(os.cpu_count() or 1, 4)
 _this_thread = threading.local()
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _mark_as_worker() -> None:
@@ -33,7 +40,11 @@ def in_chunks(
     if len(starts) < 2:
         return run(0)
     if threaded and THREADS > 1 and not hasattr(_this_thread, "is_worker"):
-        with ThreadPoolExecutor(THREADS, initializer=_mark_as_worker) as pool:
+        # BLAS would start threads of its own, which only get in the way of these.
+        with (
+            _libraries().limit(limits=1, user_api="blas"),
+            ThreadPoolExecutor(THREADS, initializer=_mark_as_worker) as pool,
+        ):
             chunks = list(pool.map(run, starts))
     else:
         chunks = [run(start) for start in starts]

@@ -19,8 +19,8 @@ from bayescheck.diagnostics.quantities import Scope, values_at
 from bayescheck.diagnostics.standard import Standard, reference_draws, with_joint
 from bayescheck.diagnostics.yardstick import Yardstick
 from bayescheck.estimators import smc
-from bayescheck.estimators.adaptation import adapt, from_modes, search_modes
-from bayescheck.estimators.automatic import ROUNDS, automatic
+from bayescheck.estimators.adaptation import ROUNDS, adapt, from_modes, search_modes
+from bayescheck.estimators.automatic import automatic
 from bayescheck.estimators.importance import plain_importance
 from bayescheck.estimators.proposals import Proposal, fit_proposal
 from bayescheck.estimators.target import effective_count, pooled

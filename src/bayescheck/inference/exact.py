@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,6 @@ from bayescheck.core.seeds import RandomSeed, generator
 from bayescheck.density.datatree import to_datatree
 from bayescheck.density.density import Density
 from bayescheck.inference import prior as priors
-from bayescheck.inference import summary as summaries
 from bayescheck.numerics.integrand import Budget
 from bayescheck.reference.expectation import expectation
 from bayescheck.reference.posterior import Posterior
@@ -29,6 +29,11 @@ from bayescheck.reference.solve import INSTEAD, default_tolerance
 
 SECONDS = 25.0
 """The default budget of reckoned work."""
+
+
+def _summaries() -> Any:
+    """Loaded late, since it imports ArviZ, which takes longer than most integrals."""
+    return import_module("bayescheck.inference.summary")
 
 
 class UnknownLabel(BayescheckError, KeyError):
@@ -158,7 +163,7 @@ class ExactPosterior(Result):
         round_to: int | str | None = "auto",
     ) -> Any:
         """As `az.summary`, without the columns that diagnose a sampler."""
-        return summaries.summary(
+        return _summaries().summary(
             self, var_names, filter_vars, coords, kind, fmt, ci_prob, ci_kind, round_to
         )
 
@@ -214,7 +219,7 @@ class ExactPosterior(Result):
             )
         shown = labels[:TERMINAL_ROWS]
         caption = "Posterior" + f" (the first {len(shown)} of {len(labels):,})" * (shown != labels)
-        tables = {caption: summaries.as_text(summaries.table(self, shown))} if shown else {}
+        tables = {caption: _summaries().as_text(_summaries().table(self, shown))} if shown else {}
         return Outline(f"Exact posterior ({self.method})", lines, tables, findings)
 
     def to_dict(self) -> dict[str, Any]:
@@ -224,7 +229,7 @@ class ExactPosterior(Result):
                 "method": self.method,
                 "evidence": None if isinstance(evidence, str) else evidence,
                 "no_evidence": evidence if isinstance(evidence, str) else None,
-                "summary": summaries.table(self, self.free_labels).rename_axis("label"),
+                "summary": _summaries().table(self, self.free_labels).rename_axis("label"),
             }
         )
 

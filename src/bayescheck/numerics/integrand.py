@@ -35,7 +35,8 @@ class Switches:
 class Integrand:
     """A log density over all of R^size, with what is known of it.
 
-    The search for modes begins at `searched` of the `starts`, and at the modes of `components`.
+    The search for modes begins at `searched` of the `starts`, and at the modes of `components`;
+    a `concave` one has only one.
     `margin` is positive within the walls and rises towards them from outside. `may_end` says
     whether the model could mean its zero density at a point, or the floats have merely run out.
     `rounding` is the error of the log density at a point.
@@ -46,6 +47,7 @@ class Integrand:
     cost: float
     starts: Callable[[int], Array]
     searched: int
+    concave: bool
     switches: Switches | None
     margin: LogDensity
     may_end: Callable[[Array], Array]

@@ -54,18 +54,20 @@ def find_modes(
     gradient: LogDensity | None = None,
     cost: float = 1e-6,
     values: Array | None = None,
+    only_one: bool = False,
 ) -> list[Mode]:
     """The modes that can be reached from `starts`, the one of most mass first.
 
     `cost` is seconds for one point, and `values` the log density at `starts` if that is known.
+    With `only_one`, it is known that there is no second mode.
     """
     values = log_density(starts) if values is None else values
     size = starts.shape[1]
     gradient = gradient if size > MOST_BY_DIFFERENCES else None
-    evaluations = 15 * (len(STRIDES) + (6 * size if gradient else size * (size + 1)))
+    evaluations = 15 * (5 + (6 * size if gradient else size * (size + 1)))
     seconds = evaluations * (cost + 1e-8 * size) + 3e-8 * size**3
-    count = int(np.clip(SECONDS_FOR_CLIMBS / seconds, 2 if size > 100 else 6, 300))
-    chosen = promising(starts, values, count)
+    count = int(np.clip(SECONDS_FOR_CLIMBS / seconds, 2 if size > 100 else 3, 300))
+    chosen = promising(starts, values, count)[: 1 if only_one else None]
     spread = np.subtract(*np.quantile(starts[:512], [0.75, 0.25], axis=0))
     scales = np.where(spread > 0, spread, 1.0) * 0.1 / len(starts) ** (1 / size)
     points = starts[chosen]
@@ -157,9 +159,23 @@ def climbed(
         settled = still & (np.abs(np.log(stretch)).max(axis=1) < 0.2)
         lost = ~(np.abs(frame).max(axis=(1, 2)) < WIDEST)
         active = active[~(settled | lost | (idle[active] > 8 + 60 * (stretch.max(axis=1) > 9)))]
+        if gradient is None and len(active):
+            values[active[_following(points, values, roots, active)]] = -np.inf
+            active = active[values[active] > -np.inf]
     usable = np.isfinite(values) & np.isfinite(roots).all(axis=(1, 2))
     usable[usable] = np.linalg.slogdet(roots[usable])[0] != 0
     return [Mode(points[row], float(values[row]), roots[row]) for row in np.flatnonzero(usable)]
+
+
+def _following(points: Array, values: Array, roots: Array, active: Array) -> Array:
+    """Which active climbers have come within an sd of the highest, by both of their frames."""
+    top = int(values.argmax())
+    gaps = (points[active] - points[top])[..., None]
+    try:
+        own, tops = np.linalg.solve(roots[active], gaps), np.linalg.solve(roots[top], gaps)
+    except np.linalg.LinAlgError:
+        return np.zeros(len(active), bool)
+    return (np.maximum(np.abs(own), np.abs(tops)).max(axis=(1, 2)) < 0.5) & (active != top)
 
 
 def _by_differences(
@@ -201,8 +217,18 @@ def _along(
 ) -> tuple[Array, Array]:
     """The first summit on each line, so that a climber does not leap into another basin."""
     tried = points[:, None] + np.append(0.0, STRIDES)[:, None] * np.nan_to_num(steps)[:, None]
-    heights = log_density(tried[:, 1:].reshape(-1, points.shape[1])).reshape(len(points), -1)
-    heights = np.column_stack([values, heights])
+    heights = np.repeat(values[:, None], tried.shape[1], axis=1)
+
+    def measure(rows: Array, strides: slice) -> None:
+        chosen = tried[rows, strides]
+        if len(chosen):
+            found = log_density(chosen.reshape(-1, points.shape[1]))
+            heights[rows, strides] = found.reshape(len(chosen), -1)
+
+    # Near Newton's own stride first; shorter or longer ones only where those call for it.
+    measure(np.ones(len(points), bool), slice(5, 8))
+    measure(heights[:, 5] < values - 1e-3, slice(1, 5))
+    measure(heights[:, 7] > heights[:, 6], slice(8, None))
     noise = 1e-13 * np.abs(values)[:, None]
     fallen = np.logical_or.accumulate(heights < np.maximum.accumulate(heights, 1) - noise, axis=1)
     best = np.where(fallen, -np.inf, heights).argmax(axis=1)

@@ -4,8 +4,7 @@ import math
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.stats import qmc
+import scipy
 
 from bayescheck.core.arrays import Array
 from bayescheck.numerics.lattice import Lattice
@@ -101,7 +100,9 @@ class Sampler:
         power = int(np.clip(math.log2(CLOUD_SECONDS / (integrand.cost + 1.5e-6)), 13, 19))
         power = min(power, max(int(math.log2(most + 1)), 11))
         if power not in self._clouds:
-            uniform = qmc.Sobol(integrand.size + 2, rng=0).random_base2(power) + 2.0**-31
+            uniform = (
+                scipy.stats.qmc.Sobol(integrand.size + 2, rng=0).random_base2(power) + 2.0**-31
+            )
             mixture = self._proposal[0]
             t = mixture.from_uniform(uniform)
             log_ratios = self._log_target(t) - mixture.log_density(t)
@@ -123,7 +124,7 @@ class _Sketch:
         self._lowest = logs.max() - self.DEPTH
         central = logs > self._lowest - 3
         self._t, self._reach = lattice.t[central], lattice.step
-        self._tree = KDTree(self._t)
+        self._tree = scipy.spatial.KDTree(self._t)
         powers = np.array(list(np.ndindex(*[self.DEGREE + 1] * size)))
         self._powers = powers[powers.sum(axis=1) <= self.DEGREE]
         design = self._design(self._t)

@@ -29,7 +29,7 @@ def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
     budget.require(integrand.searched * cost - 1.0)
     starts = integrand.starts(integrand.searched)
     heights = log_density(starts)
-    modes = find_modes(log_density, starts, cost=cost, values=heights)
+    modes = find_modes(log_density, starts, cost=cost, values=heights, only_one=integrand.concave)
     centres = [mode.point for mode in modes[:3]] or [np.median(starts, axis=0)]
     extra = _between_breakpoints(integrand, centres, starts)
     if not modes and integrand.switches is not None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 
 from bayescheck.core.arrays import Array
 
@@ -18,8 +19,13 @@ class Family:
 
     name: str
     parameters: list[Any]
-    scipy: Any
+    scipy_name: str
     keywords: dict[str, Any]
+
+    @property
+    def distribution(self) -> Any:
+        # SciPy loads `stats` on first use; an evidence alone need not wait for it.
+        return getattr(scipy.stats, self.scipy_name)
 
     def marginal(self, element: int) -> Any:
         values = np.broadcast_arrays(*self.keywords.values())
@@ -27,20 +33,20 @@ class Family:
             key: each.flat[element] for key, each in zip(self.keywords, values, strict=True)
         }
         shapes = [keywords.pop(key) for key in list(keywords) if key not in ("loc", "scale")]
-        frozen = self.scipy(*shapes, **keywords)
+        frozen = self.distribution(*shapes, **keywords)
         frozen.discrete, frozen.cdf_error = False, 0.0
         return frozen
 
     def moments(self) -> Array:
         """(2, elements): the means and the sds, NaN where one does not exist."""
-        mean, variance = self.scipy.stats(**self.keywords)
+        mean, variance = self.distribution.stats(**self.keywords)
         moments = np.array([np.ravel(mean), np.sqrt(np.ravel(variance))])
         return np.where(np.isfinite(moments), moments, np.nan)
 
     def quantiles(self, levels: Array) -> Array:
         """(elements, levels)."""
         keywords = {key: np.reshape(each, (-1, 1)) for key, each in self.keywords.items()}
-        return self.scipy.ppf(levels, **keywords)
+        return self.distribution.ppf(levels, **keywords)
 
     def __str__(self) -> str:
         count = max(np.size(each) for each in self.parameters)

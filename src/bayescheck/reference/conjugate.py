@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from bayescheck.core.arrays import EPSILON, Array
 from bayescheck.density.algebra.nodes import Node, positions, sources
@@ -217,17 +217,19 @@ def conjugate(density: Density, name: str) -> ClosedForm | None:
 def _posterior(name: str, kind: str, values: list[Array]) -> tuple[dict[str, Family], Draw]:
     first, last = values[0], values[-1]
     if kind == "beta":
-        marginal = Family("Beta", values, stats.beta, {"a": first, "b": last})
+        marginal = Family("Beta", values, "beta", {"a": first, "b": last})
     elif kind == "gamma":
-        marginal = Family("Gamma", values, stats.gamma, {"a": first, "scale": 1 / last})
+        marginal = Family("Gamma", values, "gamma", {"a": first, "scale": 1 / last})
     else:
         others = first.sum(axis=-1, keepdims=True) - first
-        marginal = Family("Dirichlet", values, stats.beta, {"a": first, "b": others})
+        marginal = Family("Dirichlet", values, "beta", {"a": first, "b": others})
 
     def draw(count: int, rng: np.random.Generator) -> dict[str, Array]:
         size = (count, *first.shape)
         if kind != "dirichlet":
-            return {name: marginal.scipy.rvs(**marginal.keywords, size=size, random_state=rng)}
+            return {
+                name: marginal.distribution.rvs(**marginal.keywords, size=size, random_state=rng)
+            }
         # Gamma(a) is Gamma(a + 1) U^(1/a); in logs that survives a tiny concentration.
         logs = np.log(rng.gamma(first + 1, size=size)) - rng.exponential(size=size) / first
         return {name: special.softmax(logs, axis=-1).clip(1e-300)}

@@ -130,10 +130,11 @@ class _Product:
         rows, columns = self.pattern.nonzero()
         owner = nodes.scatter_matrix(rows, self.pattern.shape[0])
         first, second = sparse.tril(owner.T @ owner).nonzero()
-        self._entries, self._pairs = (rows, colour[columns]), (first, second)
-        self._scatter = nodes.scatter_matrix(
-            arrow.places(columns[first], columns[second]), arrow.entries
-        )
+        self._rows, self._pairs = rows, (first, second)
+        self._entries = rows * (colour.max() + 1) + colour[columns]
+        places = arrow.places(columns[first], columns[second])
+        self._places, shared = np.unique(places, return_inverse=True)
+        self._scatter = nodes.scatter_matrix(shared, len(self._places))
 
     def add_to(self, entries: Array, weight: Array, slopes: list[Array]) -> None:
         """`entries` is (count, places) of minus the second derivatives."""
@@ -143,13 +144,15 @@ class _Product:
             square = (sides[0] * weight.T[..., None]).swapaxes(1, 2) @ sides[-1]
             entries[:, self._places] -= square[:, first, second] + square[:, second, first]
             return
-        sides = [each[self._entries] for each in slopes]
-        weighted = sides[0] * weight[self._entries[0]]
-        products = weighted[first] * sides[-1][second]
+        sides = [each.reshape(-1, len(entries)).take(self._entries, 0) for each in slopes]
+        weighted = sides[0] * weight.take(self._rows, 0)
+        products = weighted.take(first, 0)
+        products *= sides[-1].take(second, 0)
         if len(sides) == 1:
-            entries -= 2 * (self._scatter @ products).T
+            entries[:, self._places] -= 2 * (self._scatter @ products).T
         else:
-            entries -= (self._scatter @ (products + weighted[second] * sides[1][first])).T
+            products += weighted[second] * sides[1][first]
+            entries[:, self._places] -= (self._scatter @ products).T
 
 
 class Gaussian(Layer):
@@ -266,9 +269,10 @@ class Gaussian(Layer):
         return points, factors
 
     def filled(self, points: Array, rng: np.random.Generator) -> Array:
-        points, factors = self.centred(points)
-        white = rng.normal(size=(len(points), len(self.columns), 1))
-        points[:, self.columns] += self.coloured(factors, white)[..., 0]
+        points, factors, rest = self._at_mean(points)
+        points[:, self.columns] += self.coloured(factors, rest + rng.normal(size=rest.shape))[
+            ..., 0
+        ]
         return points
 
     def errors(self, points: Array, redraw: Redraw) -> Array:

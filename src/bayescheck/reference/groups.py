@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy import special
 
 from bayescheck.core.arrays import Array
 from bayescheck.density.algebra.branches import Branches
@@ -27,7 +26,7 @@ FARTHEST = 90.0
 # How far a checking rule goes whatever it finds, in case a second mode lies beyond a valley.
 CHECKED_REACH = {1: 22.0, 2: 8.0}
 MOST_NEWTON_STEPS = 60
-PROPOSAL_FREEDOM = 5.0
+PROPOSAL_FREEDOM = 8.0
 
 
 @cache
@@ -235,7 +234,7 @@ class Groups(Layer):
     def filled(self, points: Array, rng: np.random.Generator) -> Array:
         """By rejection from a t distribution, under a bound read off the grid."""
         frames, t, logs = self._grid(points, 1.2 * self.step, 0.0)
-        shares = special.softmax(logs, axis=0)
+        shares = np.exp(logs - log_sum(logs, axis=0))
         centres = np.einsum("ngc,nw->cgw", shares, t)
         scales = np.sqrt(np.einsum("ngc,nw->cgw", shares, t**2) - centres**2)
 

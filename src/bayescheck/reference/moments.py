@@ -70,10 +70,18 @@ def _live(rule: Rule) -> tuple[Array, Array]:
     return rule.points[weights > 1e-300], weights[weights > 1e-300]
 
 
+def _rule(conditional: Conditional) -> Rule:
+    """The coarser rule, if it is plenty for a parameter that is costly at each node."""
+    integral = conditional.solution.integral
+    if integral is not None and conditional.lines and integral.error < 2e-6:
+        return integral.coarse
+    return conditional.solution.rule
+
+
 def moments(conditional: Conditional) -> Array:
     """(2, elements): the means, then the sds."""
     integral, given = conditional.solution.integral, _Given(conditional)
-    points, weights = _live(conditional.solution.rule)
+    points, weights = _live(_rule(conditional))
     with np.errstate(all="ignore"):
         for given.depth in DEPTHS:
             means, variances, *ends = given(points)
@@ -133,7 +141,7 @@ def _confirmed(
 ) -> Array:
     """Whether the rule, which was made for the density alone, serves each element too."""
     solution, sd = conditional.solution, result[1]
-    integral, rule = solution.integral, solution.rule
+    integral, rule = solution.integral, _rule(conditional)
     assert integral is not None
     slack = 10 if conditional.layers else 1
     if isinstance(rule, Lattice):

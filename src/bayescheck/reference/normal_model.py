@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import stats
 
 from bayescheck.core.arrays import Array
 from bayescheck.density.algebra import nodes
@@ -123,7 +122,7 @@ class _NormalModel:
                 return None
             log_precision = math.log(self.shape / self.rate)
             point = np.array([[-log_precision if dispersion.is_variance else log_precision]])
-            log_posterior = stats.loggamma.logpdf(math.log(self.shape), self.shape)
+            log_posterior = self.shape * (math.log(self.shape) - 1) - math.lgamma(self.shape)
             families[dispersion.variable.name] = self._dispersion_family(dispersion)
         log_z = float(self.outer.log_density(point)[0] - log_posterior)
         if not math.isfinite(log_z):
@@ -142,10 +141,8 @@ class _NormalModel:
     def _dispersion_family(self, dispersion: _Dispersion) -> Family:
         shape, rate = np.full(dispersion.variable.shape, self.shape), self.rate
         if dispersion.is_variance:
-            return Family(
-                "InverseGamma", [shape, rate], stats.invgamma, {"a": shape, "scale": rate}
-            )
-        return Family("Gamma", [shape, rate], stats.gamma, {"a": shape, "scale": 1 / rate})
+            return Family("InverseGamma", [shape, rate], "invgamma", {"a": shape, "scale": rate})
+        return Family("Gamma", [shape, rate], "gamma", {"a": shape, "scale": 1 / rate})
 
     def _block_families(self, layer: Gaussian) -> dict[str, Family]:
         means, sds = Affine(layer, nodes.concat(each.node for each in self.block))(self._at_unit)
@@ -156,7 +153,7 @@ class _NormalModel:
             mean, sd = (part.reshape(variable.shape) for part in parts)
             if self.dispersion is None:
                 families[variable.name] = Family(
-                    "Normal", [mean, sd], stats.norm, {"loc": mean, "scale": sd}
+                    "Normal", [mean, sd], "norm", {"loc": mean, "scale": sd}
                 )
             else:
                 keywords = {
@@ -164,9 +161,7 @@ class _NormalModel:
                     "loc": mean,
                     "scale": sd * math.sqrt(self.rate / self.shape),
                 }
-                families[variable.name] = Family(
-                    "StudentT", list(keywords.values()), stats.t, keywords
-                )
+                families[variable.name] = Family("StudentT", list(keywords.values()), "t", keywords)
         return families
 
     def _draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:

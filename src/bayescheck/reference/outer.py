@@ -75,6 +75,7 @@ class Outer:
             cost,
             self._starts,
             self._searched(),
+            self._concave,
             self._switches(switches),
             margin,
             lambda points: unexplained | (margin(points) < 0),
@@ -90,10 +91,14 @@ class Outer:
         needed = self.density.graphs.with_ancestors(names)
         return [each.name for each in variables if each.name in needed]
 
+    @cached_property
+    def _concave(self) -> bool:
+        return not self.plan.layers and is_concave(Terms(self.plan.rest.terms))
+
     def _searched(self) -> int:
         plan, density = self.plan, self.density
-        if not plan.layers and is_concave(Terms(plan.rest.terms)):
-            return FEWEST_STARTS
+        if self._concave:
+            return int(np.clip(0.02 / plan.rest.cost, 16, FEWEST_STARTS))
         seconds = SEARCH_SECONDS["small" if density.size <= 6 else "hierarchical"]
         drawing = sum(forward.cost(density, name) for name in self._drawn_names)
         per_start = plan.rest.cost + drawing + 3e-8 * density.size

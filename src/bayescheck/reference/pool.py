@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from bayescheck.core.arrays import Array
+from bayescheck.core.seeds import child_seed
 from bayescheck.core.threads import in_chunks
 from bayescheck.density.algebra.program import Program
 from bayescheck.density.algebra.shrinking import Term, shrunk
@@ -58,6 +59,15 @@ class Layer(ABC):
     def __call__(self, points: Array) -> Array:
         """The log integral of each group at each point, as (groups, count)."""
         return self.chunked(lambda part: [self.log_integrals(part)], points)[0]
+
+    def drawn(self, points: Array, rng: np.random.Generator) -> Array:
+        """As `filled`, for any number of points."""
+        seed = child_seed(rng)
+
+        def fill(rows: Array) -> list[Array]:
+            return [self.filled(points[rows], np.random.default_rng([seed, rows[0]])).T]
+
+        return self.chunked(fill, np.arange(len(points)))[0].T
 
     def chunked(self, function: Callable[[Array], list[Array]], points: Array) -> list[Array]:
         chunk = max(ELEMENTS_AT_ONCE // self.footprint, 1)

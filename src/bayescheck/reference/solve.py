@@ -19,7 +19,7 @@ from bayescheck.numerics.survey import Survey, surveyed
 from bayescheck.reference.enumeration import Enumeration
 from bayescheck.reference.outer import Outer
 from bayescheck.reference.plans import Plan, plans, summed, whole
-from bayescheck.reference.pool import ELEMENTS_AT_ONCE, Layer
+from bayescheck.reference.pool import Layer
 
 MOST_PLANS = 3
 GLANCE = 0.15
@@ -89,14 +89,8 @@ class Solution:
 
 
 def _filled(layers: Sequence[Layer], points: Array, rng: np.random.Generator) -> Array:
-    for layer in layers:
-        parts = np.array_split(
-            points, math.ceil(len(points) * layer.footprint / ELEMENTS_AT_ONCE) or 1
-        )
-        with np.errstate(all="ignore"):
-            points = np.concatenate(
-                [layer.filled(part, rng) for part in parts if len(part)] or parts
-            )
+    for layer in layers if len(points) else ():
+        points = layer.drawn(points, rng)
     return points
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+import scipy
 from numpy.polynomial import legendre
-from scipy import signal
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.threads import THREADS, in_chunks
@@ -22,7 +22,7 @@ CELLS_OF_A_PROFILE = 6000
 MOST_FOLDS = 64
 MOST_NODES = 2048
 PILOT_NODES = 48
-ATOMS = 2**14
+ATOMS = 2**18
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _smoothed(masses: Array, error: float) -> Array:
     """Without the noise of single points, as far as that moves the cdf by less than `error`."""
     below = masses.cumsum()
     leeway = np.minimum(error * below[-1], 0.1 * np.minimum(below, below[-1] - below))
-    smooth = signal.savgol_filter(below, 31, 5).clip(below - leeway, below + leeway)
+    smooth = scipy.signal.savgol_filter(below, 31, 5).clip(below - leeway, below + leeway)
     return np.diff(np.maximum.accumulate(smooth), prepend=0.0)
 
 
@@ -181,9 +181,9 @@ def _tallied(values: Array, probabilities: Array, weights: Array) -> list[tuple[
 def of_conditional(conditional: Conditional, whole: bool) -> list[Table]:
     solution, node = conditional.solution, conditional.node
     points, weights, error = _global_points(conditional)
-    lines = conditional.lines
+    lines, atoms = conditional.lines, np.clip(ATOMS / node.size, 2**12, 2**14)
     step = float(
-        np.clip(12 / (ATOMS / len(points)) ** (1 / max(lines, 1)), 0.01, 0.3 if lines < 2 else 0.4)
+        np.clip(12 / (atoms / len(points)) ** (1 / max(lines, 1)), 0.01, 0.3 if lines < 2 else 0.4)
     )
     return of_atoms(
         lambda at: conditional(at, step, 0.0),

@@ -168,7 +168,10 @@ def _take(node: Node, index: Array) -> Node:
     rows = slice(start, start + index.size) if in_order else index.ravel()
 
     def kernel(x: Array) -> Array:
-        return x.reshape(size, -1)[rows].reshape(*index.shape, -1)
+        table = x.reshape(size, -1)
+        # `take` is several times quicker than an index array when rows are short.
+        chosen = table[rows] if isinstance(rows, slice) else table.take(rows, axis=0)
+        return chosen.reshape(*index.shape, -1)
 
     taken = _moved("gather", [node], index.shape, kernel, index)
     taken.key = (index.shape, rows if isinstance(rows, slice) else rows.tobytes())
