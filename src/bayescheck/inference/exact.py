@@ -62,7 +62,9 @@ class ExactPosterior(Result):
     @cached_property
     def evidence(self) -> Evidence:
         """Raises `NoEvidence` where the model does not define one."""
-        _, log_mass, error = priors.normalise(self.density, self._improper, self._potentials)
+        _, log_mass, error = priors.normalise(
+            self.density, self._improper, self._potentials, self._tolerance
+        )
         if error > (self._tolerance or default_tolerance(self.density.size)):
             raise NoExactAnswer(f"The mass of the prior is known only to {error:.1g}. {INSTEAD}")
         findings = []
@@ -272,7 +274,8 @@ def solve(
         raise BayescheckError(f"`tol` is an error in log Z, between 0 and 1; it cannot be {tol}.")
     accepted = frozenset(priors.accepted(density, improper))
     priors.require_roles(density, potentials)
-    posterior = Posterior(density, tol and min(tol, 1e-4), Budget(seconds or SECONDS, advance))
+    budget = Budget(seconds or SECONDS, advance)
+    posterior = Posterior(density, tol and min(tol, 1e-4), budget, 1 - priors.MASS_SHARE)
     return ExactPosterior(density, posterior, tol, accepted, dict(potentials or {}))
 
 

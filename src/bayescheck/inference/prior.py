@@ -15,6 +15,8 @@ from bayescheck.numerics.integrand import Budget
 from bayescheck.reference.posterior import Posterior
 
 SECONDS = 10.0
+# The part of the error allowed in an evidence that the prior's mass may take.
+MASS_SHARE = 0.25
 COUNTED_DRAWS = 2**19
 MOST_REJECTED_NUMBERS = 2**27
 ROLES = ("prior", "likelihood")
@@ -61,6 +63,7 @@ def normalise(
     density: Density,
     improper: Iterable[str] | None = None,
     potentials: Mapping[str, str] | None = None,
+    tolerance: float | None = None,
 ) -> tuple[Density, float, float]:
     """The density with its Potentials assigned, the log of its prior's mass, and that log's error.
 
@@ -77,9 +80,9 @@ def normalise(
         elif name not in as_written and graphs.free[name].mass is not Mass.ONE:
             doubtful.append(name)
     for cluster in _clusters(density, doubtful):
-        key = ("prior mass", *cluster, *sorted(as_written))
+        key = ("prior mass", tolerance, *cluster, *sorted(as_written))
         if key not in density.memo:
-            density.memo[key] = _mass(density, cluster, as_written)
+            density.memo[key] = _mass(density, cluster, as_written, tolerance)
         log_mass, error = log_mass + density.memo[key][0], math.hypot(error, density.memo[key][1])
     return density, log_mass, error
 
@@ -106,7 +109,9 @@ def bearing_on(density: Density, variables: set[str]) -> set[str]:
     return factors
 
 
-def _mass(density: Density, cluster: list[str], as_written: set[str]) -> tuple[float, float]:
+def _mass(
+    density: Density, cluster: list[str], as_written: set[str], tolerance: float | None
+) -> tuple[float, float]:
     graphs = density.graphs
     if (
         len(cluster) == 1
@@ -125,7 +130,7 @@ def _mass(density: Density, cluster: list[str], as_written: set[str]) -> tuple[f
             "prior proper, or accept these as written too, with `improper=`."
         )
     try:
-        posterior = Posterior(part, None, Budget(SECONDS))
+        posterior = Posterior(part, tolerance, Budget(SECONDS), MASS_SHARE)
         return posterior.log_integral, posterior.error
     except DivergentIntegral:
         raise NoEvidence(

@@ -31,8 +31,8 @@ class Axis:
         order = np.argsort(scales, kind="stable")
         axis = cls(centres[order[:1]], scales[order[:1]])
         for centre, scale in zip(centres[order[1:]], scales[order[1:]], strict=True):
-            needed = 1 / scale - axis.slope(centre + scale * np.array([-1.0, 1.0])).min()
-            if needed > 0.25 / scale:
+            needed = 1 / scale - axis.slope(centre + scale * np.array([-3.0, 3.0])).min()
+            if needed > 0.4 / scale:
                 axis = cls(np.append(axis.centres, centre), np.append(axis.scales, 1 / needed))
         return axis
 
@@ -101,16 +101,15 @@ class Chart:
         volumes = np.array([mode.log_mass - mode.log_density for mode in modes])
         return float(np.logaddexp.reduce(volumes - log_cells))
 
-    def for_tails_of(self, log_density: LogDensity) -> Self:
+    def for_tails_of(self, log_density: LogDensity, modes: list[Mode]) -> Self:
         """The chart with its axes marked heavy where 1000 sds away there is still some density."""
         size = len(self.axes)
+        if size == 1 or len(modes) > 1:
+            return self
         far = np.diag([1e3 * axis.scales[0] for axis in self.axes])
         logs = log_density(self.placed(np.concatenate([np.zeros((1, size)), far, -far])))
         heavy = (logs[1:] > logs[0] - 45).reshape(2, size).any(axis=0)
-        axes = (
-            replace(a, heavy=bool(h and len(a.centres) == 1))
-            for a, h in zip(self.axes, heavy, strict=True)
-        )
+        axes = (replace(a, heavy=bool(h)) for a, h in zip(self.axes, heavy, strict=True))
         return replace(self, axes=tuple(axes))
 
     @cached_property

@@ -66,7 +66,8 @@ class Integral:
         if integrand.size == 1:
             return _own_profile(integrand, self.fine)
         order = np.append(coordinate, np.delete(np.arange(integrand.size), coordinate))
-        chart = Chart.around(self.survey.modes, order).for_tails_of(integrand.log_density)
+        chart = Chart.around(self.survey.modes, order)
+        chart = chart.for_tails_of(integrand.log_density, self.survey.modes)
         cheap = _seconds(integrand, self.fine) < TRIFLE
         # Interpolation needs a finer step than summation does, but only along the first axis.
         closer = 3.0 if cheap else 1.5
@@ -160,7 +161,7 @@ def _lattices(
     """Ever finer pairs of lattices, with the error that their disagreement implies."""
     size, modes = integrand.size, survey.modes
     chart = Chart.around(modes, np.arange(size))
-    chart = chart.for_tails_of(integrand.log_density) if size > 1 else chart
+    chart = chart.for_tails_of(integrand.log_density, modes)
     # The step at which a Normal's error, 2 exp(-2 pi^2 / step^2) on each axis, is well inside.
     step = math.pi * math.sqrt(2 / math.log(200 * size / min(tolerance, 1e-4)))
     step *= 0.6 if size == 1 else 1.0

@@ -29,7 +29,10 @@ def _abridged(items: list[str]) -> list[str]:
 class Posterior:
     """`log_integral` is that of the density as written, whatever the mass of its prior."""
 
-    def __init__(self, density: Density, tolerance: float | None, budget: Budget) -> None:
+    def __init__(
+        self, density: Density, tolerance: float | None, budget: Budget, share: float = 1.0
+    ) -> None:
+        """It may use `share` of `tolerance`, or of the default for its size."""
         self.density = density
         self.closed: list[ClosedForm] = []
         self.solutions: list[Solution] = []
@@ -41,7 +44,7 @@ class Posterior:
             if form := form or normal_model(part := density.part(factors)):
                 self.closed.append(form)
             else:
-                self.solutions.append(solved(part, tolerance / len(parts), budget))
+                self.solutions.append(solved(part, share * tolerance / len(parts), budget))
         self.log_integral = sum(form.log_z for form in self.closed)
         self.log_integral += sum(each.rule.log_total for each in self.solutions)
         self.error = sum(each.error for each in self.closed) + sum(
