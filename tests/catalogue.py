@@ -429,6 +429,13 @@ def constraint_as_prior():
 
 
 @case
+def scale_that_may_be_negative():
+    pm.Normal("y", pm.Normal("x", 0, pm.Normal("scale", 1, 1), shape=5), 1, observed=np.ones(5))
+    joint = quad(lambda s: stats.norm.pdf(s, 1) * stats.norm.pdf(1, 0, np.hypot(s, 1)) ** 5, 0, 12)
+    return Known(log(joint / stats.norm.cdf(1)))
+
+
+@case
 def no_parameters():
     pm.Binomial("y", 10, 0.5, observed=7)
     return Known(log(120 / 1024))
@@ -531,10 +538,40 @@ def both_bounds_set_by_data():
 
 
 @case
+def ball_in_a_cube():
+    x = pm.Uniform("x", -1, 1, shape=3)
+    pm.Potential("like", pt.switch((x**2).sum() < 1, 0, -np.inf))
+    return Known(log(pi / 6), moments={"x[1]": (0, sqrt(0.2))})
+
+
+@case
+def kinks_in_four():
+    x = pm.Laplace("x", np.arange(4.0), 1)
+    pm.Potential("like", -((x.sum() - 2) ** 2) / 2)
+    # By Parseval's theorem, from the characteristic functions.
+    return Known(log(quad(lambda w: np.cos(4 * w) * stats.norm.pdf(w) / (1 + w**2) ** 4, -9, 9)))
+
+
+@case
 def vague_gamma():
     rate = pm.Gamma("rate", 0.001, 0.001)
     pm.Potential("like", -3 * rate)
     return Known(0.001 * log(0.001 / 3.001), moments={"rate": (0.001 / 3.001, sqrt(0.001) / 3.001)})
+
+
+@case
+def change_point_among_many():
+    day = np.arange(1500)
+    y = np.random.default_rng(0).normal(0.3 * (day >= 1100) - 0.2 * (day >= 200))
+    before, after = pm.Normal("before"), pm.Normal("after")
+    pm.Normal("y", pt.switch(day < pm.DiscreteUniform("s", 0, 1499), before, after), observed=y)
+    sums = np.cumsum(y) - y
+    pieces = [
+        total**2 / (2 * n + 2) - np.log1p(n) / 2
+        for n, total in ((day, sums), (1500 - day, y.sum() - sums))
+    ]
+    log_z = special.logsumexp(sum(pieces)) - log(1500) + stats.norm.logpdf(y).sum()
+    return Known(log_z, moments={"s": special.softmax(sum(pieces)) @ day})
 
 
 @case

@@ -97,6 +97,14 @@ def test_a_divergent_integral_is_refused_by_name(build, culprit):
             bc.exact()
 
 
+def test_a_proper_posterior_beyond_the_floats_is_not_called_divergent():
+    with pm.Model():
+        tau = pm.Gamma("tau", 0.01, 0.01)
+        pm.Normal("y", pm.Normal("a", pm.Normal("mu"), tau, shape=8), 10, observed=np.arange(8))
+        with pytest.raises(bc.NoExactAnswer, match="cannot be confirmed"):
+            bc.exact()
+
+
 def test_too_many_parameters_are_refused_with_the_next_step():
     rng = np.random.default_rng(0)
     with pm.Model():

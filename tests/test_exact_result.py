@@ -123,13 +123,13 @@ def test_a_moment_that_does_not_exist_is_not_a_number():
 def test_draws_follow_the_marginals(name):
     posterior = bc.exact(built(name)[0])
     labels = [label for label in posterior.labels if not posterior[label].discrete]
-    draws = posterior.values(posterior.labels, posterior.points(4000, np.random.default_rng(0)))
+    draws = posterior.values(posterior.labels, posterior.points(8000, np.random.default_rng(0)))
     for label, column in zip(posterior.labels, draws.T, strict=True):
         marginal = posterior[label]
         if label in labels:
             assert stats.kstest(column, marginal.cdf).pvalue > 1e-3 / len(labels), label
         else:
-            assert abs(column.mean() - marginal.mean()) <= 4.5 * marginal.std() / 4000**0.5 + 1e-3
+            assert abs(column.mean() - marginal.mean()) <= 4.5 * marginal.std() / 8000**0.5 + 1e-3
 
 
 def test_joint_draws_have_the_right_covariance():

@@ -22,6 +22,7 @@ from bayescheck.density.algebra.program import Program
 from bayescheck.density.algebra.terms import Terms
 from bayescheck.density.families import Mass
 from bayescheck.density.graphs import Graphs
+from bayescheck.density.leaks import leaks
 from bayescheck.density.lowering import Lowering
 
 MOST_PARAMETERS = 200_000
@@ -164,6 +165,15 @@ class Density:
     def improper(self) -> tuple[str, ...]:
         names = (variable.name for variable in self.variables)
         return tuple(name for name in names if self.graphs.free[name].mass is Mass.INFINITE)
+
+    def mass(self, name: str) -> Mass:
+        """What is known of a free variable's mass without integrating it."""
+        free = self.graphs.free[name]
+        if free.mass not in (Mass.ONE, Mass.CUT) or free.imputed or not self.graphs.parents[name]:
+            return free.mass
+        if ("leaks", name) not in self.memo:
+            self.memo["leaks", name] = leaks(self, name)
+        return Mass.UNKNOWN if self.memo["leaks", name] else free.mass
 
     @cached_property
     def observed(self) -> dict[str, Array]:

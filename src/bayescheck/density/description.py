@@ -32,9 +32,12 @@ def _function_of(names: Any) -> str:
 def _distribution(density: "Density", rv: Any) -> str:
     node = families.distribution(rv)
     family = private.printed_family(families.core_op(node))
-    if not hasattr(node.op, "dist_params"):
-        return f"{family}({_function_of(density.graphs.parents[rv.name])})".replace("(f())", "")
-    parameters = list(node.op.dist_params(node))[family in _HIDDEN_LOCATION :]
+    given = families.parameters_of(node)
+    if given is None:
+        return f"{family}({_function_of(density.graphs.parents.get(rv.name, ()))})".replace(
+            "(f())", ""
+        )
+    parameters = given[family in _HIDDEN_LOCATION :]
     words = [
         _parameter(density, each, inverted=_SCALE_FOR_RATE.get(family) == place)
         for place, each in enumerate(parameters)
@@ -57,7 +60,7 @@ def _parameter(density: "Density", graph: Any, inverted: bool) -> str:
         return _function_of(reads)
     node = density.lower(graph)
     if not node.fixed:
-        return _distribution(density, graph) if hasattr(graph.owner.op, "dist_params") else "..."
+        return _distribution(density, graph) if families.parameters_of(graph.owner) else "..."
     values = 1 / node.value if inverted else node.value
     if node.low == node.high and node.size:
         return f"{np.ravel(values)[0]:.6g}"

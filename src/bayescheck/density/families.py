@@ -10,6 +10,7 @@ from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.transforms import ChainedTransform, IntervalTransform, LogTransform
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.xtensor.vectorization import XRV
 
 from bayescheck.density import private
@@ -40,6 +41,13 @@ def distribution(rv: Any) -> Any:
 
 def core_op(node: Any) -> Any:
     return node.op.core_op if isinstance(node.op, XRV) else node.op
+
+
+def parameters_of(node: Any) -> list[Any] | None:
+    """A distribution's parameters, or None if it does not tell them from its other inputs."""
+    op = node.op
+    declared = isinstance(op, RandomVariable) or getattr(op, "extended_signature", None)
+    return list(op.dist_params(node)) if declared else None
 
 
 def is_circular(transform: Any) -> bool:

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar import ScalarOp
 from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from scipy import sparse, special
 
@@ -71,8 +73,12 @@ def _product(a: Node, b: Node) -> Node:
 
 def lowered(node: Any, inputs: list[Node]) -> list[Node] | None:
     """The outputs of the PyTensor `Apply` node, or None if it has no batched form here."""
-    op = node.op.core_op if isinstance(node.op, Blockwise) else node.op
-    name = type(op).__name__
+    op, name = node.op, type(node.op).__name__
+    if isinstance(op, Blockwise):
+        core = type(op.core_op).__name__
+        settled = all(each.fixed for each in inputs) and core != "Cholesky"
+        single = None if settled else _matrix(core, op.core_op, inputs)
+        return [single] if single else None
     if isinstance(op, RandomVariable):
         return [inputs[0], _random(node, inputs)]
     if name in _UNCHANGED and len(node.outputs) == 1:
@@ -81,15 +87,15 @@ def lowered(node: Any, inputs: list[Node]) -> list[Node] | None:
         return [_checked(op, inputs)]
     if name in _COMPOSED and len(node.outputs) == 1:
         return [_COMPOSED[name](*inputs)]
-    if name == "Elemwise" or (hasattr(op, "nfunc_spec") and not hasattr(op, "scalar_op")):
+    if isinstance(op, Elemwise | ScalarOp):
         scalar = getattr(op, "scalar_op", op)
         return [_pointwise(scalar, node, inputs)] if len(node.outputs) == 1 else None
-    if op is node.op and name in ("Shape", "Shape_i"):
+    if name in ("Shape", "Shape_i"):
         shape = np.shape(inputs[0].value) if inputs[0].fixed else inputs[0].shape
         return [constant(shape[op.i] if name == "Shape_i" else np.array(shape, dtype=int))]
-    if op is node.op and name == "AllocEmpty":
+    if name == "AllocEmpty":
         return [constant(np.zeros([int(each.value) for each in inputs]))]
-    if op is node.op and name in _REDUCTIONS and len(inputs) == 1:
+    if name in _REDUCTIONS and len(inputs) == 1:
         axes = range(len(inputs[0].shape)) if op.axis is None else op.axis
         source = truth(inputs[0]) if name in ("All", "Any") else inputs[0]
         return [nodes.reduce(name.lower(), source, axes)]

@@ -18,15 +18,15 @@ GRID = 2**13
 
 def _only_orders(density: Density, name: str) -> bool:
     free = density.graphs.free[name]
-    return free.mass is Mass.CUT and families.only_orders(free.rv, free.transform)
+    return density.mass(name) is Mass.CUT and families.only_orders(free.rv, free.transform)
 
 
 def is_exchangeable(density: Density, name: str) -> bool:
     """Whether the variable is the sorted values of identically distributed scalars."""
-    node = density.graphs.free[name].rv.owner
-    if not _only_orders(density, name) or not hasattr(node.op, "dist_params"):
+    parameters = families.parameters_of(density.graphs.free[name].rv.owner)
+    if not _only_orders(density, name) or parameters is None:
         return False
-    given = [density.lower(each) for each in node.op.dist_params(node)]
+    given = [density.lower(each) for each in parameters]
     return all(
         not each.shape
         or each.shape[-1] == 1

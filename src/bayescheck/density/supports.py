@@ -29,9 +29,9 @@ def _bounds(density: Density, variable: Variable) -> tuple[Any, Any]:
     family = type(families.core_op(node)).__name__
 
     def fixed(place: int, otherwise: float) -> Any:
-        if not hasattr(node.op, "dist_params"):
+        if (given := families.parameters_of(node)) is None:
             return otherwise
-        value = density.lower(node.op.dist_params(node)[place])
+        value = density.lower(given[place])
         return value.value if value.fixed else otherwise
 
     match family:

@@ -123,7 +123,7 @@ def _leaves(density: Density) -> Leaves | None:
     def is_effect(name: str) -> bool:
         """Centred effects have parents; non-centred ones are a vector of standard Normals."""
         free, own = graphs.free[name], unit[:, density[name].columns]
-        if name in parents or free.mass is not Mass.ONE or free.imputed:
+        if name in parents or density.mass(name) is not Mass.ONE or free.imputed:
             return False
         standard = -np.sum(own**2 + np.log(2 * np.pi), axis=1) / 2
         return bool(graphs.parents[name]) or (

@@ -77,7 +77,7 @@ def normalise(
             doubtful += [name] * (
                 not graphs.parents[name] <= as_written or not graphs.parents[name]
             )
-        elif name not in as_written and graphs.free[name].mass is not Mass.ONE:
+        elif name not in as_written and density.mass(name) is not Mass.ONE:
             doubtful.append(name)
     for cluster in _clusters(density, doubtful):
         key = ("prior mass", tolerance, *cluster, *sorted(as_written))
@@ -98,9 +98,7 @@ def bearing_on(density: Density, variables: set[str]) -> set[str]:
     """The prior factors that shape `variables`: ancestors, and relatives whose mass is not one."""
     graphs = density.graphs
     tilts = [
-        n
-        for n in density.prior_factors
-        if n not in graphs.free or graphs.free[n].mass is not Mass.ONE
+        n for n in density.prior_factors if n not in graphs.free or density.mass(n) is not Mass.ONE
     ]
     factors = graphs.with_ancestors(variables)
     for cluster in _clusters(density, tilts):
@@ -167,7 +165,7 @@ def _undrawable(density: Density) -> list[str]:
     return [
         variable.name
         for variable in density.variables
-        if graphs.free[variable.name].mass not in (Mass.ONE, Mass.CUT)
+        if density.mass(variable.name) not in (Mass.ONE, Mass.CUT)
         or type(graphs.free[variable.name].rv.owner.op).__name__ == "PartialObservedRV"
     ]
 

@@ -22,11 +22,15 @@ WIDEST = 1e60
 
 @dataclass(frozen=True)
 class Mode:
-    """A peak, with the covariance that its curvature implies. `root` @ `root`.T is that."""
+    """A peak, with the covariance that its curvature implies. `root` @ `root`.T is that.
+
+    Where it is `walled`, a climb ended against a wall, and its place and width are only rough.
+    """
 
     point: Array
     log_density: float
     root: Array
+    walled: bool = False
 
     @property
     def covariance(self) -> Array:

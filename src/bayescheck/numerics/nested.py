@@ -23,6 +23,7 @@ EDGES = np.concatenate([-_HALF_EDGES[::-1], [0.0], _HALF_EDGES])
 AROUND_A_MODE = np.array([-200.0, -30.0, -8.0, -3.0, 0.0, 3.0, 8.0, 30.0, 200.0])
 # How many sds away a line is still cut where it crosses a mode's ridge.
 MODE_REACH = {1: 1.0, 2: 300.0, 3: 30.0, 4: 12.0}
+NEAR = 11.0
 MOST_ROUNDS = 120
 LINES_AT_ONCE = 4096
 NODE_SECONDS = 2e-7
@@ -118,7 +119,7 @@ class Nested:
     def _edges(self, prefixes: Array) -> tuple[Array, Array]:
         """The line and the t of every edge, sorted by both."""
         count, level = prefixes.shape
-        fixed = EDGES * self.stretch + (self.stretch - 1)
+        fixed = EDGES * self.stretch
         lines, edges = [np.arange(count).repeat(len(fixed))], [np.tile(fixed, count)]
         bases = self._ordered(prefixes)
         for mode, factor in zip(self.modes[1:], self.factors[1:], strict=True):
@@ -215,19 +216,32 @@ class Nested:
         if self.size == 1:
             return np.ones(len(home), bool)
         middles = np.column_stack([prefixes[home], (starts + ends) / 2])
-        values = self._values(middles, floors[home] + 10)[0]
+        values = np.full(len(home), -np.inf)
+        # The outer tails are looked at only on lines that show no peak nearer in.
+        tail = (np.abs(middles[:, -1]) > NEAR) & (ends - starts > 4)
+        values[~tail] = self._values(middles[~tail], floors[home[~tail]] + 10)[0]
+        best = np.full(len(prefixes), -np.inf)
+        np.maximum.at(best, home, values)
+        at_rim = (values >= best[home]) & (np.abs(middles[:, -1]) > 5)
+        tail &= np.isin(home, home[at_rim]) | (self.size == 2)
+        if tail.any():
+            values[tail] = self._values(middles[tail], floors[home[tail]] + 10)[0]
         same = home[1:] == home[:-1]
         before = np.append(-np.inf, np.where(same, values[:-1], -np.inf))
         after = np.append(np.where(same, values[1:], -np.inf), -np.inf)
         peaks = (values > before) & (values >= after)
-        return peaks | (values + np.log(ends - starts) > floors[home] - 3)
+        # A small support can lie between all the midpoints; most likely it is near the middle.
+        blank = (best[home] == -np.inf) & (np.abs(middles[:, -1]) < 2.5)
+        blank &= prefixes.shape[1] < self.size - 1
+        return peaks | blank | (values + np.log(ends - starts) > floors[home] - 3)
 
     def _errors(self, values: Array, masses: Array) -> Array:
         scaled = np.nan_to_num(np.exp(values - values.max(axis=1, keepdims=True)))
         series = scaled @ self.to_series[[0, -2, -1]].T
         tail = np.nan_to_num(np.abs(series[:, 1:]).sum(axis=1) / series[:, 0])
         # The rule is exact to twice the degree of the series; QUADPACK too takes the power 1.5.
-        return masses + np.log(np.minimum(tail, (5 * tail) ** 1.5))
+        # Four dimensions cannot afford that caution, and lean on the second run instead.
+        return masses + np.log(np.minimum(tail, (5 * tail) ** 1.5 if self.size < 4 else tail**2))
 
     def _profile(self) -> Profile:
         starts, ends, values = (np.concatenate(each) for each in zip(*self._outermost, strict=True))

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bayescheck.core.arrays import Array
+from bayescheck.numerics.breakpoints import changes_sign
 from bayescheck.numerics.charts import Chart
 from bayescheck.numerics.integrand import Budget, Integrand, Profile, Rule, Unbounded, Unconfirmed
 from bayescheck.numerics.lattice import NODE_SECONDS, Lattice, spread
+from bayescheck.numerics.modes import Mode
 from bayescheck.numerics.nested import NODES, Nested, Panels
 from bayescheck.numerics.survey import Survey, surveyed
 
@@ -110,9 +112,11 @@ def integrate(
     allowance = max(allowance, 40 * 12**integrand.size * integrand.cost)
     share = Budget(min(allowance, budget.seconds * (0.7 if has_panels else 1)), budget.advance)
     before, guess, lost = share.seconds, survey.modes[0].log_mass, 0.0
+    rough: Lattice | None = None
     try:
         for coarse, fine, error in _lattices(integrand, survey, tolerance, share):
             guess, lost = fine.log_total, float(fine.weights[fine.at_cliff].sum())
+            rough = fine
             if error <= tolerance - rounding:
                 return Integral(integrand, survey, tolerance, fine, coarse, error + rounding)
     except Unbounded:
@@ -123,7 +127,25 @@ def integrate(
     budget.spend(before - share.seconds)
     if not has_panels:
         raise Unconfirmed(f"the density is not smooth enough for {integrand.size} dimensions")
+    survey = survey if rough is None else _recentred(survey, rough)
     return _by_panels(integrand, survey, tolerance, rounding + lost, guess, budget)
+
+
+def _recentred(survey: Survey, lattice: Lattice) -> Survey:
+    """Climbs that stalled along one wall are no modes; the mass's own moments replace them."""
+    weights, points = lattice.weights, lattice.points
+    if (
+        sum(mode.walled for mode in survey.modes) < 2
+        or 1 / (weights @ weights) < 5 * points.shape[1]
+    ):
+        return survey
+    centre = weights @ points
+    root = np.linalg.qr((points - centre) * np.sqrt(weights)[:, None], mode="r").T
+    whole = Mode(centre, survey.modes[0].log_density, root)
+    if not abs(whole.log_mass - lattice.log_total) < 1.5 * len(centre):
+        return survey
+    apart = [m for m in survey.modes if not m.walled or whole.distances(m.point[None])[0] > 6]
+    return replace(survey, modes=[whole, *apart])
 
 
 def _coordinate_rounding(survey: Survey) -> float:
@@ -227,8 +249,7 @@ def _meets_a_switch(integrand: Integrand, lattice: Lattice, tolerance: float) ->
     matters = weights > tolerance * 1e-4 / len(weights) ** 0.5
     points = lattice.points[matters]
     points = points[:: max(len(points) * len(integrand.switches.uses) // 2**23, 1)]
-    values = integrand.switches.values(points)
-    return bool(((values > 0).any(axis=1) & (values < 0).any(axis=1)).any())
+    return changes_sign(integrand.switches.values(points))
 
 
 def _require_no_cliff(lattice: Lattice, tolerance: float) -> None:
@@ -255,8 +276,14 @@ def _by_panels(
     guess: float,
     budget: Budget,
 ) -> Integral:
-    budget = Budget(min(budget.seconds, PANEL_SECONDS + 2e4 * integrand.cost), budget.advance)
-    order, target = _panel_order(integrand), min(tolerance, 2e-5) / 2
+    budget = Budget(
+        min(budget.seconds, PANEL_SECONDS * (1 + (integrand.size == 4)) + 2e4 * integrand.cost),
+        budget.advance,
+    )
+    order, target = (
+        _panel_order(integrand),
+        min(tolerance, 2e-5 if integrand.size < 4 else 1e-4) / 2,
+    )
     coarse = Nested(integrand, survey.modes, order, target, 1.0, budget).run(guess - 1)
     for stretch in (1.13, 0.93, 1.06):
         fine = Nested(integrand, survey.modes, order, target, stretch, budget).run(coarse.log_total)

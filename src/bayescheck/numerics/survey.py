@@ -125,8 +125,6 @@ def _measured(integrand: Integrand, mode: Mode, starts: Array) -> Mode:
     reach = PROBES[first]
     walled = ends.any(axis=0)
     scales = np.where(walled, reach.max(axis=0), reach.min(axis=0))
-    return Mode(
-        mode.point,
-        mode.log_density,
-        factor * np.where(walled | (scales < 0.4) | (scales > 2.5), scales, 1),
-    )
+    factor = factor * np.where(walled | (scales < 0.4) | (scales > 2.5), scales, 1)
+    near = np.isinf(drops[..., PROBES <= 0.5]).any()
+    return Mode(mode.point, mode.log_density, factor, bool(near))

@@ -51,7 +51,7 @@ def _for_variable(variable: Variable, used: list[Node]) -> Basis:
     if sums := [node for node in used if node.op == "cumsum" and node.inputs[0] is own[0]]:
         steps = differences[:size]
         return Basis(steps, 0.0, {own[0]: nodes.linear(steps, y, (size,))} | dict.fromkeys(sums, y))
-    if variable.shape != (size + 1,) or variable.node not in used:
+    if variable.shape != (size + 1,):
         return unchanged
     # PyMC's zero-sum transform is a reflection, and this is its inverse on differences of y.
     last = sparse.csr_array(np.ones((size, 1))) @ sparse.eye_array(1, size, k=size - 1)
@@ -59,12 +59,15 @@ def _for_variable(variable: Variable, used: list[Node]) -> Basis:
     trial = np.random.default_rng(0).normal(size=size)
     point = np.zeros((1, variable.columns.stop))
     point[0, variable.columns] = matrix @ trial
-    if nodes.columns_used([variable.node]) > point.size or not np.allclose(
-        Program([variable.node])(point)[0][:, 0], differences @ trial, rtol=0, atol=1e-10
-    ):
+    effects = [
+        node
+        for node in used
+        if node.shape == variable.shape
+        and [each for each in nodes.ordered([node]) if each.op == "columns"] == own
+        and np.allclose(Program([node])(point)[0][:, 0], differences @ trial, rtol=0, atol=1e-10)
+    ]
+    if not effects:
         return unchanged
-    replacements = {
-        own[0]: nodes.linear(matrix, y, (size,)),
-        variable.node: nodes.linear(differences, y, (size + 1,)),
-    }
+    replacements = dict.fromkeys(effects, nodes.linear(differences, y, (size + 1,)))
+    replacements[own[0]] = nodes.linear(matrix, y, (size,))
     return Basis(matrix, math.log(size + 1) / 2, replacements)

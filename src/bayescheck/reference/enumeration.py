@@ -1,23 +1,23 @@
 """Discrete parameters, summed out group by group."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.numerics.logspace import log_sum
-from bayescheck.reference.pool import ELEMENTS_AT_ONCE, Layer, Pool, Redraw
+from bayescheck.reference.change_points import FEWEST_ROWS, TwoWayTerms
+from bayescheck.reference.pool import ELEMENTS_AT_ONCE, Collector, Layer, Pool, Redraw
 
 FIRST_WINDOW = 24
 MOST_STATES = 2**22
-# A support of up to this many values is always summed whole.
-SMALL_SUPPORT = 2048
 
 
 class Enumeration(Layer):
     """`lows` and `highs`, shaped as `members`, bound the support.
 
-    A wide or endless support is cut to a window, which grows until the rest is negligible.
+    An endless or vast support is cut to a window, which grows until the rest is negligible.
     """
 
     is_discrete = True
@@ -29,7 +29,7 @@ class Enumeration(Layer):
 
     def _range(self, window: int) -> tuple[Array, Array]:
         """The first value and the number of values, for each member."""
-        small = self._highs - self._lows < SMALL_SUPPORT
+        small = self._highs - self._lows < MOST_STATES
         first = np.where(np.isfinite(self._lows), self._lows, np.minimum(self._highs, 0) - window)
         last = np.where(small, self._highs, np.minimum(self._highs, np.maximum(first, 0) + window))
         return first, (last - first + 1).clip(1)
@@ -48,9 +48,21 @@ class Enumeration(Layer):
 
     @property
     def cost(self) -> float:
-        return self.states * (
-            self.pool.cost + 1e-8 * len(self.members) + 2e-9 * self.pool.dependence.size
-        )
+        pool, shared = (self._two_way.rest, self._two_way.cost) if self._two_way else (self.pool, 0)
+        per_state = pool.cost + 1e-8 * len(self.members) + 2e-9 * self.pool.dependence.size
+        return shared + self.states * per_state
+
+    @cached_property
+    def _two_way(self) -> TwoWayTerms | None:
+        if len(self.members) > 1 or self.windowed or not FEWEST_ROWS <= self.states <= 2**13:
+            return None
+        states = np.zeros((int(self.states), self.pool.dependence.size))
+        states[:, self.members] = self._values(np.arange(self.states)[:, None], self._window)[0]
+        return TwoWayTerms(self.pool, self.members.ravel(), states)
+
+    @cached_property
+    def _others(self) -> Collector:
+        return Collector(self._two_way.rest) if self._two_way else self.by_group
 
     @property
     def footprint(self) -> int:
@@ -73,8 +85,10 @@ class Enumeration(Layer):
         values, exists = self._values(states[:, None], window or self._window)
         placed = np.repeat(points[None], len(states), axis=0)
         placed[:, :, self.members] = values[:, None]
-        logs = self.by_group(placed.reshape(-1, points.shape[1]))
+        logs = self._others(placed.reshape(-1, points.shape[1]))
         logs = logs.reshape(len(self.members), len(states), len(points)).swapaxes(0, 1)
+        if self._two_way:
+            logs = logs + self._two_way(points)[states.astype(int), None]
         return placed, np.where(exists[..., None], logs, -np.inf)
 
     def _logs(self, points: Array, window: int) -> Array:

@@ -10,6 +10,7 @@ from bayescheck.core.threads import in_chunks
 from bayescheck.density.algebra.branches import Branches
 from bayescheck.density.algebra.nodes import concat
 from bayescheck.density.algebra.program import Program
+from bayescheck.numerics.breakpoints import changes_sign
 from bayescheck.numerics.integrand import Budget, Rule, Unconfirmed
 from bayescheck.numerics.lattice import Lattice
 from bayescheck.numerics.quadrature import integrate
@@ -155,7 +156,7 @@ def _confirmed(
     found = Branches.of([conditional.node])
     if switches := solution.outer.visible([*found.jumps, *found.kinks]):
         signs = Program([concat(switches)])(solution.outer.widened(rule.points))[0]
-        good &= not ((signs > 0).any(axis=1) & (signs < 0).any(axis=1)).any()
+        good &= not changes_sign(signs)
     if not conditional.lines:
         points, coarse_weights = _live(integral.coarse)
         coarse = np.array(given.averaged(points, coarse_weights))

@@ -8,10 +8,15 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from bayescheck.core.arrays import Array
+from bayescheck.density.algebra.branches import Branches
+from bayescheck.density.algebra.nodes import Node, concat
+from bayescheck.density.algebra.program import Program
 from bayescheck.density.algebra.structure import Dependence, TooEntangled
 from bayescheck.density.density import Density, Variable
 from bayescheck.density.families import Mass
 from bayescheck.density.supports import integer_bounds
+from bayescheck.numerics.breakpoints import changes_sign
+from bayescheck.numerics.nested import NODES
 from bayescheck.numerics.quadrature import MOST_DIMENSIONS
 from bayescheck.reference.enumeration import MOST_STATES, Enumeration
 from bayescheck.reference.gaussian import Gaussian, quadratic_variables
@@ -68,11 +73,24 @@ def plans(density: Density, blocks: bool) -> tuple[list[Plan], int]:
     except TooEntangled:
         pass
 
+    few = (~density.discrete[start.outer]).sum() <= max(NODES)
+    if few and any(plan.has_groups for plan in found):
+        # Kinks and walls defeat the groups' rule, and the quadrature can cut at them.
+        branches = Branches.of([term.node for term in start.rest.terms])
+        if _crossed_in_prior(density, [*branches.walls, *branches.jumps, *branches.kinks]):
+            found = [plan for plan in found if not plan.has_groups] or found
+
     def rank(plan: Plan) -> tuple[bool, float]:
         # A few parameters are safest with the quadrature, which searches and sees kinks.
         return plan.has_groups and (~density.discrete[start.outer]).sum() <= FEW, plan.seconds
 
     return sorted(found, key=rank), fewest
+
+
+def _crossed_in_prior(density: Density, switches: list[Node]) -> bool:
+    """Whether some switch does so within the prior."""
+    points = density.starts(256, np.random.default_rng(0))
+    return changes_sign(Program([concat(switches)])(points)[0])
 
 
 def _candidates(density: Density, start: Plan) -> Iterator[Plan]:
@@ -109,7 +127,9 @@ def _without_barren(density: Density) -> Plan:
         free, parents = density.graphs.free[variable.name], density.graphs.parents
         needed = any(variable.name in parents[name] for name in factors)
         worthwhile = free.imputed or variable.discrete or left > FEW
-        if needed or free.mass is not Mass.ONE or not worthwhile or not len(variable.indices):
+        if needed or not worthwhile or not len(variable.indices):
+            continue
+        if density.mass(variable.name) is not Mass.ONE:
             continue
         if not variable.discrete and _joins_a_block(density, variable, factors):
             continue

@@ -11,6 +11,7 @@ from bayescheck.core.arrays import Array, LogDensity
 from bayescheck.core.errors import DivergentIntegral, NoExactAnswer
 from bayescheck.density import forward
 from bayescheck.density.density import Density
+from bayescheck.density.families import Mass
 from bayescheck.numerics.integrand import Budget, Rule, Unbounded, Unconfirmed
 from bayescheck.numerics.logspace import resampled
 from bayescheck.numerics.quadrature import MOST_DIMENSIONS, Integral, integrate
@@ -116,7 +117,7 @@ def solved(density: Density, tolerance: float, budget: Budget, blocks: bool = Tr
         try:
             return _carried_out(Outer(density, plan), aim, share)
         except Unbounded as error:
-            if error.certain:
+            if error.certain and _can_diverge(density, plan, error):
                 raise DivergentIntegral(_divergence(density, plan, error)) from None
             reasons.append(f"the tail {_direction(density, plan, error)} is too heavy to follow")
         except Unconfirmed as error:
@@ -130,6 +131,19 @@ def solved(density: Density, tolerance: float, budget: Budget, blocks: bool = Tr
     raise NoExactAnswer(
         f"The integral over {over or 'the model'} cannot be confirmed: {reason}. {INSTEAD}"
     )
+
+
+def _can_diverge(density: Density, plan: Plan, error: Unbounded) -> bool:
+    """Under a prior of mass one, only a likelihood that grows without bound can do it."""
+    if density.potentials or any(
+        density.mass(each.name) is not Mass.ONE for each in density.variables
+    ):
+        return True
+    with np.errstate(all="ignore"):
+        there, halfway = Outer(density, plan).log_density(
+            error.point - np.outer([0, 0.5], error.direction)
+        )
+    return bool(there > halfway - 0.01 > -np.inf)
 
 
 def _require_possible(density: Density) -> None:
@@ -275,13 +289,15 @@ def _settled(
     if len(points) < NODES_CHECKED and len(layer.members) < 100:
         repeats = NODES_CHECKED // len(points)
         points, shares = points.repeat(repeats, axis=0), shares.repeat(repeats) / repeats
-    refined = False
+    errors: list[float] = []
     while True:
         budget.spend(8 * len(points) * layer.cost)
         error = float(shares @ layer.errors(points, redraw))
-        if error <= allowed or not layer.refine():
-            return error, refined
-        refined = True
+        # A kink or a wall inside a group shows as an error that hardly falls.
+        stuck = not layer.is_discrete and len(errors) > 2 and not error < errors[-3] / 6
+        if error <= allowed or stuck or not layer.refine():
+            return error, bool(errors)
+        errors.append(error)
 
 
 class _Marginalised:

@@ -32,7 +32,7 @@ def _once(density: Density, key: tuple[Any, ...], build: Callable[[Any], Any]) -
     starts = (id(each) for each in density.model.rvs_to_initial_values.values())
     key = (*key, pymc_side.shapes(density), *starts)
     if key not in density.graphs.memo:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), pymc_side.own_precision(density):
             density.graphs.memo[key] = build(density.model)
     return density.graphs.memo[key]
 

@@ -3,8 +3,10 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
+import pytensor
 from scipy import stats
 
 from bayescheck.core.arrays import Array
@@ -43,10 +45,16 @@ def log_stretch(density: Density, points: Array) -> Array:
     return total
 
 
+def own_precision(density: Density) -> Any:
+    """A context with the `floatX` that the model was built under; PyMC fails under another."""
+    single = any(free.value.dtype == "float32" for free in density.graphs.free.values())
+    return pytensor.config.change_flags(floatX="float32" if single else "float64")
+
+
 @contextmanager
 def holding_data(density: Density) -> Iterator[None]:
     """Lend the model the density's data, where they differ, and put its own back afterwards."""
-    with _lock:
+    with _lock, own_precision(density):
         own = {
             shared: shared.get_value()
             for shared, value in density.shared.items()

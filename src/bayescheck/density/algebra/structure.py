@@ -132,11 +132,12 @@ def tangents(outputs: list[Node], degree: dict[Node, float], offset: int) -> lis
             where = slice(node.detail.start + offset, node.detail.stop + offset)
             linear[node] = nodes.columns(where, node.shape)
             continue
-        adds = node.op in LINEAR or node.op == "where"
+        # What is added to the parameters drops out; what multiplies or selects them stays.
+        first_added = 0 if node.op in LINEAR else 1 if node.op == "where" else len(node.inputs)
         inputs = [
             linear.get(each)
-            or (nodes.constant(np.zeros(each.shape)) if adds and not each.boolean else each)
-            for each in node.inputs
+            or (nodes.constant(np.zeros(each.shape)) if place >= first_added else each)
+            for place, each in enumerate(node.inputs)
         ]
         if node.pointwise:
             linear[node] = nodes.broadcast(reapply(node, inputs), node.shape)
