@@ -25,6 +25,8 @@ from bayescheck.numerics.transport import Transport
 
 ROUNDS = 12
 MENDINGS = 2
+THIN, UNSEEN = np.log(40), np.log(1000)
+"""Log weights, against the mean, where a proposal is thin and where it all but never goes."""
 MOST_PARTS = 64
 NEGLIGIBLE_LOG_MASS = 16.0
 PATCH_UP_TO_SIZE = 12
@@ -44,6 +46,10 @@ class Adapted:
     efficiency: float
     log_z: float
     settled: bool = True
+
+    def log_weights(self, points: Array, log_density: Array) -> Array:
+        """Relative to the mean weight."""
+        return log_density - self.proposal.log_density(points) - self.log_z
 
 
 def adapt(
@@ -161,6 +167,23 @@ def search_modes(target: Target, rng: np.random.Generator) -> list[Mode]:
     modes = find_modes(target.log_density, starts, gradient=target.gradient, cost=target.cost)
     modes = sorted((m for m in modes if np.isfinite(m.log_mass)), key=lambda m: -m.log_mass)
     return [m for m in modes if m.log_mass > modes[0].log_mass - NEGLIGIBLE_LOG_MASS][:MOST_PARTS]
+
+
+def with_modes(
+    target: Target, adapted: Adapted, modes: list[Mode], rng: np.random.Generator
+) -> Adapted:
+    """`adapted`, extended to those of `modes` that its proposal hardly reaches."""
+    missed = [
+        mode
+        for mode in modes
+        if mode.log_mass > adapted.log_z - 12
+        and adapted.log_weights(mode.point[None], np.array([mode.log_density]))[0] > THIN
+    ]
+    if not missed:
+        return adapted
+    parts = [adapted.proposal, *(around(target, mode, rng) for mode in missed)]
+    log_masses = np.minimum([adapted.log_z, *(mode.log_mass for mode in missed)], adapted.log_z)
+    return adapt(target, blended(parts, log_masses), rng, ROUNDS)
 
 
 def around(target: Target, mode: Mode, rng: np.random.Generator) -> Transport:

@@ -8,19 +8,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.estimators import smc
 from bayescheck.estimators.adaptation import (
     ROUNDS,
+    THIN,
+    UNSEEN,
     Adapted,
     adapt,
-    around,
     from_modes,
     search_modes,
     weigh_and_mend,
+    with_modes,
 )
 from bayescheck.estimators.bridge import Draws, bridged, proposal_from
 from bayescheck.estimators.importance import importance
@@ -31,8 +32,6 @@ from bayescheck.estimators.weighing import Effort, Weighing
 from bayescheck.numerics.modes import Mode
 
 POOR_EFFICIENCY = 0.1
-THIN, UNSEEN = np.log(40), np.log(1000)
-"""Log weights, against the mean, where a proposal is thin and where it all but never goes."""
 SCOUTING_SECONDS = 1.5
 MOST_SCOUTS = 3
 
@@ -59,7 +58,7 @@ def automatic(
     adapted: Adapted | None
     if draws is not None:
         adapted = adapt(target, proposal_from(target, draws, rng), rng, ROUNDS)
-        adapted = _with_modes(target, adapted, modes, rng)
+        adapted = with_modes(target, adapted, modes, rng)
     else:
         adapted = _from_modes(target, modes, rng)
     adapted, unseen = _scouted(target, path, adapted, len(modes) > 1, rng)
@@ -141,7 +140,7 @@ def _scouted(
         if adapted is None:
             adapted = _with_scouts(target, None, scouts, rng)
             continue
-        log_weights = _log_weights(adapted, scouts.points, scouts.log_density)
+        log_weights = adapted.log_weights(scouts.points, scouts.log_density)
         unseen = float(np.mean(log_weights > UNSEEN))
         if remaining == 0 and unseen > 0.002:
             return adapted, unseen
@@ -151,26 +150,6 @@ def _scouted(
             break
     assert adapted is not None
     return adapted, 0.0
-
-
-def _log_weights(adapted: Adapted, points: Array, log_density: Array) -> Array:
-    return log_density - adapted.proposal.log_density(points) - adapted.log_z
-
-
-def _with_modes(
-    target: Target, adapted: Adapted, modes: list[Mode], rng: np.random.Generator
-) -> Adapted:
-    missed = [
-        mode
-        for mode in modes
-        if mode.log_mass > adapted.log_z - 12
-        and _log_weights(adapted, mode.point[None], np.array([mode.log_density]))[0] > THIN
-    ]
-    if not missed:
-        return adapted
-    parts = [adapted.proposal, *(around(target, mode, rng) for mode in missed)]
-    log_masses = np.minimum([adapted.log_z, *(mode.log_mass for mode in missed)], adapted.log_z)
-    return adapt(target, blended(parts, log_masses), rng, ROUNDS)
 
 
 def _with_scouts(

@@ -15,7 +15,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
-from bayescheck.estimators.adaptation import PATCH_UP_TO_SIZE, adapt
+from bayescheck.estimators.adaptation import PATCH_UP_TO_SIZE, adapt, search_modes, with_modes
 from bayescheck.estimators.necks import find_neck
 from bayescheck.estimators.proposals import Cloud, Proposal, blended, count_parts, fit_proposal
 from bayescheck.estimators.target import Target, graded, log_mean, pooled, unchecked_modes
@@ -26,7 +26,9 @@ FEWEST_EFFECTIVE = 200
 COORDINATES_EXAMINED = 30
 BATCHES = 32
 FALSE_ALARM = 2e-4
-MOST_PARTS_REFITTED = 4
+FEW_PARTS = 4
+# Draws that share many modes out have common errors in both halves, which no ESS shows.
+DISCOUNT_BETWEEN_MODES = 30
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,10 @@ def bridge(target: Target, draws: Draws, effort: Effort, rng: np.random.Generato
 def proposal_from(target: Target, draws: Draws, rng: np.random.Generator) -> Proposal:
     """Fitted to the draws, and refitted to its own points where those know better."""
     proposal = fit_proposal(draws.fitting)
-    if count_parts(proposal) > MOST_PARTS_REFITTED:
-        return proposal
+    if count_parts(proposal) > FEW_PARTS:
+        # Among many modes, the draws give some too short tails and all but miss others.
+        adapted = adapt(target, proposal, rng, rounds=2, quick=True)
+        return with_modes(target, adapted, search_modes(target, rng), rng).proposal
     if target.size <= PATCH_UP_TO_SIZE and target.cost < 1e-4:
         return adapt(target, proposal, rng, rounds=8, quick=True).proposal
     log_ratios = draws.log_ratios(proposal, every=8)
@@ -99,6 +103,8 @@ def proposal_from(target: Target, draws: Draws, rng: np.random.Generator) -> Pro
 def bridged(weighing: Weighing, draws: Draws, effort: Effort, notes: list[Finding]) -> Evidence:
     log_ratios = draws.log_ratios(weighing.proposal)
     effective = _effective(np.minimum(log_ratios - np.median(log_ratios), 3))
+    if count_parts(weighing.proposal) > FEW_PARTS:
+        effective /= DISCOUNT_BETWEEN_MODES
     log_z, error = weighing.refine(lambda each: _solve(each, log_ratios, effective), effort)
     findings = _disagreement(draws, log_ratios, weighing.cloud)
     if weight_findings(weighing.log_weights, ""):

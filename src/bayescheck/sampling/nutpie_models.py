@@ -61,7 +61,7 @@ def called_back(density: Density) -> Any:
             value, gradient = call(point, *data)
         except (ZeroDivisionError, np.linalg.LinAlgError):
             return -np.inf, np.zeros(density.size)
-        return float(value), gradient
+        return float(value), np.asarray(gradient, dtype=float)
 
     def start(seed: int) -> Array:
         return np.concatenate(
