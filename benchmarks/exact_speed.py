@@ -1,6 +1,7 @@
 """`exact` against a default `pm.sample`, each in a new process, with compiling and late imports.
 
-The first process of each side has an empty compile cache, and the second finds it full.
+Each side runs twice, on the model built anew: first with an empty compile cache, then with a full
+one and everything loaded, which is the peer's best case.
 """
 
 import argparse
@@ -25,6 +26,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 import catalogue
 import hierarchies  # noqa: F401  (adds its models to the catalogue)
 
+PATIENCE = 25.0
 RNG = np.random.default_rng(0)
 
 
@@ -104,6 +106,7 @@ TARGETS = {
 
 
 def built(name):
+    RNG.bit_generator.state = np.random.PCG64(0).state
     if name in MODELS:
         return MODELS[name](), catalogue.Known()
     if name in OWN:
@@ -138,15 +141,18 @@ def measure(name, side):
     }
 
 
-def in_new_processes(name, side, runs):
+def in_a_new_process(name, side):
+    """The first run and the second. One that is stopped gives PATIENCE as a lower bound."""
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}"}
         command = [sys.executable, __file__, "--measure", name, side]
-        outputs = [
-            subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL)
-            for _ in range(runs)
-        ]
-    return [json.loads(output.splitlines()[-1]) for output in outputs]
+        try:
+            output = subprocess.check_output(
+                command, env=environment, stderr=subprocess.DEVNULL, timeout=2 * PATIENCE + 5
+            )
+        except subprocess.TimeoutExpired:
+            return [{"seconds": PATIENCE}] * 2
+    return json.loads(output.splitlines()[-1])
 
 
 def main():
@@ -156,23 +162,26 @@ def main():
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
-        print(json.dumps(measure(*options.measure)))
+        print(json.dumps([measure(*options.measure) for _ in range(2)]))
         return
-    print("| Model | `exact`, s | `pm.sample` empty, full, s | Ratio empty, full | Target | "
+    print("| Model | `exact`, s | `pm.sample`, s | Ratio | Target | "
           "Stated error | Marginals and draws / evidence | MB |\n" + "|---" * 8 + "|")  # fmt: skip
     for name, target in TARGETS.items():
         if options.models and not any(part in name for part in options.models):
             continue
-        # `exact` compiles nothing, so one process serves for both states of the cache.
-        [ours] = in_new_processes(name, "exact", 1)
-        peers = [] if options.alone or not target else in_new_processes(name, "sample", 2)
-        theirs = ", ".join(f"{each['seconds']:.1f}" for each in peers)
-        ratios = ", ".join(f"{ours['seconds'] / each['seconds']:.2f}" for each in peers)
-        print(
-            f"| {name} | {ours['seconds']:.2f} | {theirs} | {ratios} | {target or ''} "
-            f"| {ours['error']} | {ours['rest'] / ours['seconds']:.1f} | {ours['megabytes']:.0f} |",
-            flush=True,
-        )
+        ours = in_a_new_process(name, "exact")
+        peers = [] if options.alone or not target else in_a_new_process(name, "sample")
+        ratios = [a["seconds"] / b["seconds"] for a, b in zip(ours, peers, strict=False)]
+        cells = [
+            name,
+            *(", ".join(f"{each['seconds']:.2f}" for each in side) for side in (ours, peers)),
+            ", ".join(f"{each:.2f}" for each in ratios),
+            str(target or ""),
+            ours[0]["error"],
+            ", ".join(f"{each['rest'] / each['seconds']:.1f}" for each in ours),
+            f"{ours[0]['megabytes']:.0f}",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

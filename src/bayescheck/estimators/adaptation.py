@@ -170,7 +170,7 @@ def search_modes(target: Target, rng: np.random.Generator) -> list[Mode]:
 
 
 def with_modes(
-    target: Target, adapted: Adapted, modes: list[Mode], rng: np.random.Generator
+    target: Target, adapted: Adapted, modes: list[Mode], rng: np.random.Generator, rounds: int
 ) -> Adapted:
     """`adapted`, extended to those of `modes` that its proposal hardly reaches."""
     missed = [
@@ -183,7 +183,7 @@ def with_modes(
         return adapted
     parts = [adapted.proposal, *(around(target, mode, rng) for mode in missed)]
     log_masses = np.minimum([adapted.log_z, *(mode.log_mass for mode in missed)], adapted.log_z)
-    return adapt(target, blended(parts, log_masses), rng, ROUNDS)
+    return adapt(target, blended(parts, log_masses), rng, rounds)
 
 
 def around(target: Target, mode: Mode, rng: np.random.Generator) -> Transport:

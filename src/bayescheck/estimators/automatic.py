@@ -58,10 +58,13 @@ def automatic(
     adapted: Adapted | None
     if draws is not None:
         adapted = adapt(target, proposal_from(target, draws, rng), rng, ROUNDS)
-        adapted = with_modes(target, adapted, modes, rng)
+        adapted = with_modes(target, adapted, modes, rng, ROUNDS)
     else:
         adapted = _from_modes(target, modes, rng)
     adapted, unseen = _scouted(target, path, adapted, len(modes) > 1, rng)
+    if adapted.efficiency < 4 * POOR_EFFICIENCY:
+        # Adapting has then taken long, and it is worth matching with more points.
+        effort = replace(effort, seconds=4 * effort.seconds)
     weighing = weigh_and_mend(target, adapted.proposal, effort, rng)
     estimate = _weighed(weighing, draws, effort)
     if unseen:

@@ -15,7 +15,13 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
-from bayescheck.estimators.adaptation import PATCH_UP_TO_SIZE, adapt, search_modes, with_modes
+from bayescheck.estimators.adaptation import (
+    PATCH_UP_TO_SIZE,
+    Adapted,
+    adapt,
+    search_modes,
+    with_modes,
+)
 from bayescheck.estimators.necks import find_neck
 from bayescheck.estimators.proposals import Cloud, Proposal, blended, count_parts, fit_proposal
 from bayescheck.estimators.target import Target, graded, log_mean, pooled, unchecked_modes
@@ -86,9 +92,9 @@ def proposal_from(target: Target, draws: Draws, rng: np.random.Generator) -> Pro
     """Fitted to the draws, and refitted to its own points where those know better."""
     proposal = fit_proposal(draws.fitting)
     if count_parts(proposal) > FEW_PARTS:
-        # Among many modes, the draws give some too short tails and all but miss others.
-        adapted = adapt(target, proposal, rng, rounds=2, quick=True)
-        return with_modes(target, adapted, search_modes(target, rng), rng).proposal
+        # Among many modes, the draws may all but miss one.
+        fitted = Adapted(proposal, 1.0, float(np.median(draws.log_ratios(proposal, every=8))))
+        return with_modes(target, fitted, search_modes(target, rng), rng, rounds=0).proposal
     if target.size <= PATCH_UP_TO_SIZE and target.cost < 1e-4:
         return adapt(target, proposal, rng, rounds=8, quick=True).proposal
     log_ratios = draws.log_ratios(proposal, every=8)

@@ -71,7 +71,12 @@ class Blend:
     shares: Array
 
     def log_parts(self, points: Array) -> Array:
-        logs = np.array([part.log_density(points) for part in self.parts])
+        normals = _normals(self.parts)
+        logs = np.empty((len(self.parts), len(points)))
+        if normals:
+            logs[list(normals)] = Transport.log_densities(list(normals.values()), points)
+        for index in set(range(len(self.parts))) - set(normals):
+            logs[index] = self.parts[index].log_density(points)
         return logs + np.log(self.shares)[:, None]
 
     def log_density(self, points: Array) -> Array:
@@ -90,6 +95,21 @@ class Blend:
         log_parts = self.log_parts(points)
         log_parts[chosen, np.arange(len(points))] = log_own + np.log(self.shares)[chosen]
         return points, log_sum(log_parts, axis=0)
+
+
+def _normals(parts: Sequence[Proposal]) -> dict[int, Transport]:
+    """The parts that are plain Normals, which are evaluated together if there are several."""
+    found = {
+        i: each for i, each in enumerate(parts) if isinstance(each, Transport) and each.whitening
+    }
+    return found if len(found) > 2 else {}
+
+
+def extra_seconds(proposal: Proposal) -> float:
+    """What a point costs beyond a single part's share, reckoned."""
+    parts = proposal.parts if isinstance(proposal, Blend) else (proposal,)
+    normals = len(_normals(parts))
+    return 3e-8 * normals + 1.5e-7 * max(len(parts) - normals - 1, 0)
 
 
 def blended(parts: Sequence[Proposal], log_masses: Array) -> Proposal:

@@ -8,7 +8,7 @@ from arviz_stats.base import array_stats
 
 from bayescheck.core.arrays import EPSILON, Array
 from bayescheck.core.findings import Finding
-from bayescheck.estimators.proposals import Cloud, Proposal, count_parts
+from bayescheck.estimators.proposals import Cloud, Proposal, extra_seconds
 from bayescheck.estimators.target import Target, effective_count, log_mean
 from bayescheck.numerics.sobol_streams import SobolStreams
 
@@ -20,7 +20,6 @@ FEWEST_EFFECTIVE = 100
 LARGEST_PARETO_K = 0.7
 HARMLESS_WEIGHT = 25
 
-SECONDS_A_PART = 1.5e-7
 DEFAULT_ERROR = 0.02
 DEFAULT_SECONDS = 4.0
 SECONDS_FOR_TOL = 60.0
@@ -38,10 +37,8 @@ class Effort:
         if self.draws is not None:
             count = 2 ** int(np.ceil(np.log2(max(self.draws, 2 * STREAMS))))
         else:
-            costed = replace(
-                target, cost=target.cost + (count_parts(proposal) - 1) * SECONDS_A_PART
-            )
-            count = costed.affordable(self.seconds, target.affordable(1.0, 256, 4096), 2**16)
+            costed = replace(target, cost=target.cost + extra_seconds(proposal))
+            count = costed.affordable(self.seconds, target.affordable(1.0, 256, 4096), 2**18)
         return Weighing(target, proposal, count, rng)
 
     def wants_more(self, error: float, count: int, target: Target) -> bool:

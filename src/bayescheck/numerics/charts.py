@@ -12,6 +12,7 @@ from bayescheck.numerics.modes import Mode
 
 # An axis is nearly linear within this many sds of a centre, and logarithmic beyond.
 BEND = 3.5
+HALF_LOG_TAU = float(np.log(2 * np.pi) / 2)
 SECOND_BEND = 9.0
 
 
@@ -84,7 +85,11 @@ class Chart:
         if len(modes) > 1 and len(order) > 1:
             shears.append(np.diag(np.linalg.norm(factor, axis=1)))
         charts = [cls._sheared(modes, order, shear) for shear in shears]
-        return charts[0] if len(charts) == 1 else min(charts, key=lambda each: each._nodes(modes))
+        return (
+            charts[0]
+            if len(charts) == 1
+            else min(charts, key=lambda each: each.log_crowding(modes))
+        )
 
     @classmethod
     def _sheared(cls, modes: list[Mode], order: Array, shear: Array) -> Self:
@@ -96,10 +101,11 @@ class Chart:
         axes = tuple(Axis.resolving(*pair) for pair in zip(centres.T, scales.T, strict=True))
         return cls(order, origin, shear, axes)
 
-    def _nodes(self, modes: list[Mode]) -> float:
+    def log_crowding(self, modes: list[Mode]) -> float:
+        """The log of how many times more nodes the modes need than one that the chart fits."""
         log_cells = self.from_points(np.array([mode.point for mode in modes]))[1]
         volumes = np.array([mode.log_mass - mode.log_density for mode in modes])
-        return float(np.logaddexp.reduce(volumes - log_cells))
+        return float(np.logaddexp.reduce(volumes - log_cells)) - len(self.axes) * HALF_LOG_TAU
 
     def for_tails_of(self, log_density: LogDensity, modes: list[Mode]) -> Self:
         """The chart with its axes marked heavy where 1000 sds away there is still some density."""

@@ -11,6 +11,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.numerics.logspace import log_sum
 
 EM_STEPS = 12
+POINTS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -43,21 +44,15 @@ class Mixture:
         totals = shares.sum(axis=1)
         centres = shares @ points / totals[:, None]
         floor = np.diag(1e-6 * points.var(axis=0) / len(totals) ** 2 + 1e-300)
-        scatters = [
-            (points - centre).T * share @ (points - centre) / total + floor
-            for centre, share, total in zip(centres, shares, totals, strict=True)
-        ]
-        return cls(totals / totals.sum(), centres, np.linalg.cholesky(np.array(scatters)), freedom)
+        offsets = points.T - centres[..., None]
+        scatters = offsets * (shares / totals[:, None])[:, None] @ offsets.swapaxes(1, 2) + floor
+        return cls(totals / totals.sum(), centres, np.linalg.cholesky(scatters), freedom)
 
     def _log_parts(self, points: Array) -> Array:
         size, nu = points.shape[1], self.freedom
         scale = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
         scale -= size / 2 * math.log(nu * math.pi)
-        columns = np.ascontiguousarray(points.T)
-        parts = np.empty((len(self.weights), len(points)))
-        for part, centre, factor in zip(parts, self.centres, self.factors, strict=True):
-            standard = np.linalg.inv(factor) @ (columns - centre[:, None])
-            part[:] = np.log1p(np.einsum("ij,ij->j", standard, standard) / nu)
+        parts = np.log1p(squared_distances(np.linalg.inv(self.factors), self.centres, points) / nu)
         volumes = np.log(np.diagonal(self.factors, axis1=1, axis2=2)).sum(axis=1)
         return (np.log(self.weights) - volumes + scale)[:, None] - (nu + size) / 2 * parts
 
@@ -78,6 +73,20 @@ class Mixture:
         for index, (centre, factor) in enumerate(zip(self.centres, self.factors, strict=True)):
             points[which == index] = centre + points[which == index] @ factor.T
         return points
+
+
+def squared_distances(inverses: Array, centres: Array, points: Array) -> Array:
+    """|inverse (point - centre)|^2 for each pair of an inverse and a centre: (pairs, count)."""
+    pairs, size = centres.shape
+    origin = centres[0]
+    matrix = np.concatenate([inverses, inverses @ (origin - centres)[..., None]], axis=2)
+    columns = np.vstack([(points - origin).T, np.ones(len(points))])
+    distances = np.empty((pairs, len(points)))
+    for start in range(0, len(points), POINTS_AT_ONCE):
+        rows = slice(start, start + POINTS_AT_ONCE)
+        standard = (matrix.reshape(-1, size + 1) @ columns[:, rows]).reshape(pairs, size, -1)
+        np.einsum("kij,kij->kj", standard, standard, out=distances[:, rows])
+    return distances
 
 
 def _clusters(points: Array, weights: Array, count: int) -> Array:

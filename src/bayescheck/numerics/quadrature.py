@@ -189,7 +189,8 @@ def _lattices(
     step *= 0.6 if size == 1 else 1.0
     ball = math.pi ** (size / 2) / math.gamma(size / 2 + 1) * (6 / step) ** size
     expected = ball * (integrand.cost + NODE_SECONDS * size)
-    budget.require(expected)
+    # Modes that overlap share their nodes.
+    budget.require(expected * max(math.exp(min(chart.log_crowding(modes), 50)) / 3, 1))
     neglect = _neglect(tolerance) * (1e-3 if expected < TRIFLE / 10 and size < 3 else 1)
     coarse = spread(
         integrand, chart, step, _shift(size, step), _seeds(survey, chart, neglect), neglect, budget

@@ -4,6 +4,7 @@ A few hub coordinates, found from the points, set the location and scale of the 
 is a stage of the map, given the hubs before it, and the rest form one last stage.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +13,7 @@ from scipy import special
 
 from bayescheck.core.arrays import Array
 from bayescheck.numerics.layers import TINY, Conditional, Features, Skew, Weights, Whitening
+from bayescheck.numerics.mixture import squared_distances
 
 type Layer = Conditional | Whitening | Skew
 
@@ -56,6 +58,21 @@ class Transport:
         """The Normal with covariance `root @ root.T`."""
         layer = Whitening(root, np.linalg.inv(root), float(np.linalg.slogdet(root)[1]))
         return cls(mean, np.ones(len(mean)), np.arange(len(mean)), 0, ((layer,),))
+
+    @property
+    def whitening(self) -> Whitening | None:
+        """The one layer of a map made by `gaussian`; None for a fitted map."""
+        [first, *others] = (layer for stage in self.stages for layer in stage)
+        return first if isinstance(first, Whitening) and not others else None
+
+    @staticmethod
+    def log_densities(normals: Sequence["Transport"], points: Array) -> Array:
+        """Those of maps made by `gaussian`, all at once, as (maps, count)."""
+        layers = [layer for each in normals if (layer := each.whitening)]
+        inverses, centres = [each.inverse for each in layers], [each.centre for each in normals]
+        energy = squared_distances(np.array(inverses), np.array(centres), points) / 2
+        logs = normals[0]._log_at(energy) - np.array([[each.log_determinant] for each in layers])
+        return np.where(np.isnan(logs), -np.inf, logs)
 
     def to_base(self, points: Array) -> tuple[Array, Array]:
         """The Normal values, as (size, count), that give the points; and log |dx/dz|."""
@@ -103,12 +120,18 @@ class Transport:
         return (1 + 1 / np.sqrt(len(self.centre))) ** np.array([0, 1, 2.7])
 
     def _log_base(self, base: Array) -> Array:
-        energy, widths = np.einsum("ij,ij->j", base, base) / 2, self._widths
-        heights = np.log(SHARES) - len(base) * np.log(widths * np.sqrt(2 * np.pi))
+        return self._log_at(np.einsum("ij,ij->j", base, base) / 2)
+
+    def _log_at(self, energy: Array) -> Array:
+        widths = self._widths
+        heights = np.log(SHARES) - len(self.centre) * np.log(widths * np.sqrt(2 * np.pi))
         # Relative to the widest, no term can overflow. The floor keeps exp off its slow path.
-        sharper = (widths**-2 - widths[2] ** -2)[:2, None] * energy
-        others = np.exp(np.maximum((heights - heights[2])[:2, None] - sharper, -50))
-        return heights[2] - energy / widths[2] ** 2 + np.log(1 + others[0] + others[1])
+        total = np.ones(energy.shape)
+        for height, width in zip(heights[:2], widths, strict=False):
+            total += np.exp(
+                np.maximum(height - heights[2] - (width**-2 - widths[2] ** -2) * energy, -50)
+            )
+        return heights[2] - energy / widths[2] ** 2 + np.log(total)
 
 
 def _stage_rows(stages: int) -> list[slice]:
