@@ -67,17 +67,17 @@ def main():
     parser.add_argument("--scale", type=int, default=1, help="times the rows or groups")
     options = parser.parse_args()
     warnings.simplefilter("ignore", bc.BayescheckWarning)
-    print("| Model | Answer | `evidence` | Gap to the others, in errors | NUTS | exact, s | evidence, s "
-          "| sample, s | check, s | report, s |\n" + "|---" * 10 + "|")  # fmt: skip
+    timings = [f"{call}, s" for call in ("exact", "evidence", "sample", "check", "report")]
+    header = ["Model", "Answer", "`evidence`", "Gap to the others, in errors", "NUTS", *timings]
+    print(f"| {' | '.join(header)} |\n" + "|---" * len(header) + "|")
     outcomes = Counter()
     with tempfile.TemporaryDirectory() as folder:
         for name in options.models:
             outcome, line = row(name, options.scale, Path(folder))
             outcomes[outcome] += 1
             print(line, flush=True)
-    print(
-        f"\n{dict(outcomes)}; peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
-    )
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(f"\n{dict(outcomes)}; peak {peak:.0f} MB")
 
 
 if __name__ == "__main__":

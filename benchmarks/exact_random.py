@@ -10,6 +10,8 @@ import bayescheck as bc
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from random_models import random_model
 
+OUTCOMES = ("solved", "with a moment withheld", "refused", "wrong")
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -20,14 +22,16 @@ def main() -> None:
     for seed in range(options.first, options.first + options.count):
         model, known = random_model(seed)
         try:
-            problems = known.faults(bc.exact(model, progressbar=False))
-            outcome = "wrong" if problems else "solved"
+            posterior = bc.exact(model, progressbar=False)
+            problems = known.faults(posterior)
+            outcome = "solved" if not problems else "with a moment withheld"
+            outcome = "wrong" if known.faults(posterior, may_withhold=True) else outcome
         except bc.NoExactAnswer as refusal:
             outcome, problems = "refused", [str(refusal)]
         outcomes[outcome] += 1
         for problem in problems:
             print(f"seed {seed}, {outcome}: {problem}", flush=True)
-    print(", ".join(f"{outcomes[each]} {each}" for each in ("solved", "refused", "wrong")))
+    print(", ".join(f"{outcomes[each]} {each}" for each in OUTCOMES))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ class Known:
     options: dict = field(default_factory=dict)
     method: str = ""
 
-    def faults(self, posterior):
+    def faults(self, posterior, may_withhold=False):
         """How an `ExactPosterior` breaks its promises on this model; empty if it keeps them."""
         faults = []
         if self.log_z is not None:
@@ -32,6 +32,8 @@ class Known:
                 faults.append(f"log Z is {evidence.log_z} ± {evidence.error}, not {self.log_z}")
         for label, found in posterior.moments(self.moments).iterrows():
             expected = np.atleast_1d(self.moments[label])
+            if may_withhold:
+                expected = np.where(found[: len(expected)].isna(), np.nan, expected)
             allowed = 1e-4 * np.nan_to_num(found["sd"], nan=1)
             if not np.allclose(found[: len(expected)], expected, 3e-7, allowed, equal_nan=True):
                 faults.append(f"{label} has moments {found.tolist()}, not {expected}")

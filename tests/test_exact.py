@@ -38,6 +38,11 @@ def test_random_models_are_solved_rightly_or_refused():
     assert refused <= 2
 
 
+def test_an_sd_in_a_slowly_falling_tail_is_right_or_withheld():
+    model, known = random_model(1065)
+    assert known.faults(bc.exact(model), may_withhold=True) == []
+
+
 def test_tol_tightens_the_error():
     model, known = built("kinks_from_data")
     evidence = bc.exact(model, tol=1e-9).evidence

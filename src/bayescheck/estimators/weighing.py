@@ -38,7 +38,8 @@ class Effort:
             count = 2 ** int(np.ceil(np.log2(max(self.draws, 2 * STREAMS))))
         else:
             costed = replace(target, cost=target.cost + extra_seconds(proposal))
-            count = costed.affordable(self.seconds, target.affordable(1.0, 256, 4096), 2**18)
+            most = 2**18 if self.seconds > 0.5 else 2**16
+            count = costed.affordable(self.seconds, target.affordable(1.0, 256, 4096), most)
         return Weighing(target, proposal, count, rng)
 
     def wants_more(self, error: float, count: int, target: Target) -> bool:

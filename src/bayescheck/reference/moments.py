@@ -18,6 +18,7 @@ from bayescheck.reference.conditional import Conditional
 
 # The share of a moment that may come from the edge of a rule; as much again may lie beyond.
 EDGE_SHARE = 2e-5
+HEAVY_SDS = 10.0
 DEPTHS = (1.5, 8.0, 30.0)
 PROBES = np.geomspace(8, 700, 36)
 SECONDS_FOR_A_RERUN = 10.0
@@ -147,12 +148,14 @@ def _confirmed(
     slack = 10 if conditional.layers else 1
     if isinstance(rule, Lattice):
         edge = (rule.fringe | rule.at_cliff)[rule.weights > 1e-300]
-        edge = edge & (weights > 0)
     else:
         edge = np.zeros(len(weights), bool)
         order = np.argsort(weights)
         edge[order[np.cumsum(weights[order]) < integral.tolerance / 100]] = True
-    good = spreads[:, edge] ** 2 @ weights[edge] <= 2 * slack * EDGE_SHARE * sd**2
+    at_edge = spreads[:, edge] ** 2 @ weights[edge]
+    # An edge many sds out belongs to a heavy tail, and far more lies beyond it than on it.
+    heavy = at_edge > HEAVY_SDS**2 * sd**2 * weights[edge].sum()
+    good = at_edge * np.where(heavy, 100, 1) <= 2 * slack * EDGE_SHARE * sd**2
     found = Branches.of([conditional.node])
     if switches := solution.outer.visible([*found.jumps, *found.kinks]):
         signs = Program([concat(switches)])(solution.outer.widened(rule.points))[0]
