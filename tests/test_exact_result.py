@@ -48,6 +48,22 @@ def test_one_parameter_and_functions_of_it():
     assert (posterior["p"].pdf([-1, 2]) == 0).all()
 
 
+def test_a_function_is_undefined_only_where_that_has_mass():
+    with pm.Model():
+        pm.Deterministic("often", pt.log(pm.Logistic("x")))
+        pm.Deterministic("never", pt.sqrt(pm.Normal("z", 8, 1)))
+        pm.Normal("nothing", shape=0)
+        posterior = bc.exact()
+    assert posterior.summary().loc["often"].isna().all()
+    assert posterior["never"].median() == pytest.approx(8**0.5)
+    expected = stats.norm(8, 1).expect(np.sqrt, lb=0, ub=20)
+    assert posterior["never"].mean() == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_model_without_parameters_has_an_empty_summary():
+    assert bc.exact(built("no_parameters")[0]).summary().empty
+
+
 def test_a_square_folds_the_line():
     with pm.Model():
         pm.Deterministic("square", pm.Normal("x") ** 2)

@@ -97,6 +97,8 @@ def summary(
             raise BayescheckError(f"`{option}` is one of {OPTIONS[option]}, and not {value!r}.")
     if ci_prob is not None and not 0 < ci_prob < 1:
         raise BayescheckError(f"`ci_prob` lies between 0 and 1; it cannot be {ci_prob}.")
+    if not posterior.labels:
+        return table(posterior, [], ci_prob, ci_kind)
     rows = _chosen_rows(posterior, var_names, filter_vars, coords)
     order = np.concatenate([np.zeros(0, int), *(each.values.ravel() for each in rows.values())])
     labels = posterior.labels

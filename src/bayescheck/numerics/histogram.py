@@ -7,6 +7,7 @@ from bayescheck.core.arrays import Array
 
 BINS = 400
 BEND = 2.0
+NEGLIGIBLE = 1e-14
 
 
 class Histograms:
@@ -59,7 +60,7 @@ class Histograms:
         """
         count = len(values)
         weights = np.broadcast_to(weights, values.shape)
-        flat, held = values.reshape(count, -1), weights.reshape(count, -1) > 0
+        flat, held = values.reshape(count, -1), weights.reshape(count, -1) > NEGLIGIBLE
         extremes = flat.min(1, where=held, initial=np.inf), flat.max(1, where=held, initial=-np.inf)
         places = ((self._bent(self._opened(flat)) - self._start) / self._width).reshape(
             values.shape

@@ -21,6 +21,7 @@ REFINEMENT = {1: 1.7, 2: 1.4, 3: 1.28, 4: 1.22, 5: 1.18, 6: 1.16}
 # The lattice's share of the budget where panels can take over from it.
 LATTICE_SECONDS = {1: 0.05, 2: 0.5, 3: 3.0}
 PANEL_SECONDS = 10.0
+MOST_MODES_ON_A_LATTICE = 12
 MOST_LATTICES = 14
 # Work this small is spent freely, on tails deeper than the tolerance asks for.
 TRIFLE = 0.05
@@ -108,6 +109,8 @@ def integrate(
     if tolerance > 0.05:
         raise Unconfirmed("rounding leaves too few digits of the log density")
     has_panels = integrand.size in NODES
+    if not has_panels and len(survey.modes) > MOST_MODES_ON_A_LATTICE:
+        raise Unconfirmed(f"it has too many modes for {integrand.size} dimensions")
     allowance = LATTICE_SECONDS.get(integrand.size, math.inf)
     allowance = max(allowance, 40 * 12**integrand.size * integrand.cost)
     share = Budget(min(allowance, budget.seconds * (0.7 if has_panels else 1)), budget.advance)

@@ -61,6 +61,10 @@ class _Given:
 
 
 def _averaged(means: Array, variances: Array, weights: Array) -> tuple[Array, Array]:
+    # A function may be undefined where there is next to no mass, as log(x) far below x's mode.
+    undefined = np.isnan(means) & (weights < 1e-13)
+    means = np.where(undefined, means[:, [weights.argmax()]], means)
+    variances = np.where(undefined, 0.0, variances)
     # Measured from one of its own values, a constant has exactly no spread.
     anchor = means[:, [weights.argmax()]]
     mean = anchor[:, 0] + (means - anchor) @ weights
@@ -89,6 +93,7 @@ def moments(conditional: Conditional) -> Array:
             means, variances, *ends = given(points)
             mean, sd = _averaged(means, variances, weights)
             spreads = np.sqrt(variances + (means - mean[:, None]) ** 2)
+            spreads = np.where(weights < 1e-13, np.nan_to_num(spreads), spreads)
             exists = np.array(
                 [
                     ends[0] @ weights <= EDGE_SHARE * (spreads @ weights),
@@ -152,7 +157,7 @@ def _confirmed(
         edge = np.zeros(len(weights), bool)
         order = np.argsort(weights)
         edge[order[np.cumsum(weights[order]) < integral.tolerance / 100]] = True
-    at_edge = spreads[:, edge] ** 2 @ weights[edge]
+    at_edge = np.nan_to_num(spreads[:, edge]) ** 2 @ weights[edge]
     # An edge many sds out belongs to a heavy tail, and far more lies beyond it than on it.
     heavy = at_edge > HEAVY_SDS**2 * sd**2 * weights[edge].sum()
     good = at_edge * np.where(heavy, 100, 1) <= 2 * slack * EDGE_SHARE * sd**2

@@ -69,7 +69,7 @@ def normal_model(density: Density) -> ClosedForm | None:
         each for each in density.variables if not dispersion or each is not dispersion.variable
     ]
     graphs, residuals = density.graphs, []
-    if not density.variables or density.size > LARGEST_NAMED_BLOCK:
+    if not density.size or density.size > LARGEST_NAMED_BLOCK:
         return None
     for name in density.factors:
         free = graphs.free.get(name)

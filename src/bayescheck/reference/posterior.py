@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from bayescheck.core.arrays import Array
-from bayescheck.core.errors import NoExactAnswer
 from bayescheck.density.algebra import nodes
 from bayescheck.density.density import Density
 from bayescheck.numerics.integrand import Budget
@@ -138,6 +137,7 @@ class Posterior:
             self._tables[name] = quantities.tables(quantities.density.node(name), whole)
         table = self._tables[name][element]()
         if not table.masses.sum() > 0:
-            raise NoExactAnswer(f"{name!r} is not a number where the posterior has its mass.")
+            # As in SciPy, a distribution that is not defined answers NaN to everything.
+            return Family("", [], "norm", {"loc": np.nan, "scale": np.nan}).marginal(0)
         kind = Discrete if len(table.values) == len(table.masses) else Continuous
         return kind(table.values, table.masses, moments, table.error)

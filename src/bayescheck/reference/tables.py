@@ -27,7 +27,10 @@ ATOMS = 2**18
 
 @dataclass(frozen=True)
 class Table:
-    """`masses` lie at `values` if there are as many of each, and otherwise between them."""
+    """`masses` lie at `values` if there are as many of each, and otherwise between them.
+
+    They are NaN if the quantity is, on a part of the posterior that has mass.
+    """
 
     values: Array
     masses: Array
@@ -57,6 +60,9 @@ def of_profile(conditional: Conditional, element: int) -> Table | None:
 
 def _along_a_line(values: Array, masses: Array, error: float) -> Table | None:
     """The table of a function with these `values` at the ends of cells, monotone run by run."""
+    defined = np.flatnonzero(~np.isnan(values))
+    if len(defined) > 1 and masses[defined[0] : defined[-1]].sum() > 1 - 1e-9:
+        values, masses = values[defined[0] : defined[-1] + 1], masses[defined[0] : defined[-1]]
     rises = np.diff(values)
     level = np.abs(rises) <= 4e-16 * np.abs(values[1:])
     if np.isnan(values).any() or level.all():
@@ -115,7 +121,9 @@ def _smoothed(masses: Array, error: float) -> Array:
 def _finished(histograms: Histograms, error: float, noisy: bool = False) -> list[Table]:
     tables = []
     for knots, masses, (low, high) in zip(*histograms.tables(), histograms.extremes.T, strict=True):
-        if high - low <= 1e-13 * abs(high):
+        if np.isnan(high - low):
+            tables.append(Table(knots, np.full(len(masses), np.nan), 1.0))
+        elif high - low <= 1e-13 * abs(high):
             tables.append(Table(np.array([high]), np.ones(1), 0.0))
         else:
             held = slice(*np.flatnonzero(masses)[[0, -1]] + [0, 1])
