@@ -18,7 +18,7 @@ from bayescheck.reference.conditional import Conditional
 
 # The share of a moment that may come from the edge of a rule; as much again may lie beyond.
 EDGE_SHARE = 2e-5
-HEAVY_SDS = 10.0
+HEAVY_SDS = 25.0
 DEPTHS = (1.5, 8.0, 30.0)
 PROBES = np.geomspace(8, 700, 36)
 SECONDS_FOR_A_RERUN = 10.0
