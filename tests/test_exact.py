@@ -38,9 +38,16 @@ def test_random_models_are_solved_rightly_or_refused():
     assert refused <= 2
 
 
-def test_an_sd_in_a_slowly_falling_tail_is_right_or_withheld():
-    model, known = random_model(1065)
+@pytest.mark.parametrize("seed", [1065, 2004, 2013, 2172])
+def test_an_sd_in_a_slowly_falling_tail_is_right_or_withheld(seed):
+    model, known = random_model(seed)
     assert known.faults(bc.exact(model), may_withhold=True) == []
+
+
+@pytest.mark.parametrize("seed", [2038, 2045, 2054, 2171])
+def test_a_component_that_overflows_over_most_of_the_prior_is_found(seed):
+    model, known = random_model(seed)
+    assert known.faults(bc.exact(model)) == []
 
 
 def test_tol_tightens_the_error():

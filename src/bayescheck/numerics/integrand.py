@@ -32,6 +32,14 @@ class Switches:
 
 
 @dataclass(frozen=True)
+class Component:
+    """One term of a mixture. If it is `positive` everywhere, it has a mode that must be found."""
+
+    log_density: LogDensity
+    positive: bool = False
+
+
+@dataclass(frozen=True)
 class Integrand:
     """A log density over all of R^size, with what is known of it.
 
@@ -51,7 +59,7 @@ class Integrand:
     switches: Switches | None
     margin: LogDensity
     may_end: Callable[[Array], Array]
-    components: Sequence[LogDensity]
+    components: Sequence[Component]
     rounding: Callable[[Array], float]
 
 

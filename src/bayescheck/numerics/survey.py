@@ -7,7 +7,7 @@ import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.numerics.breakpoints import crossings
-from bayescheck.numerics.integrand import Budget, Integrand, Unbounded, Unconfirmed
+from bayescheck.numerics.integrand import Budget, Component, Integrand, Unbounded, Unconfirmed
 from bayescheck.numerics.modes import WIDEST, Mode, climbed, distinct, find_modes
 
 PROBES = 2.0 ** np.concatenate([np.arange(-12, 16), np.arange(16, 200, 4)])
@@ -36,10 +36,12 @@ def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
         extra = np.concatenate([extra, _within_walls(integrand, starts)])
     if len(extra):
         modes += find_modes(log_density, extra, cost=cost)
+    lowest = max((mode.log_mass for mode in modes), default=-math.inf) - 100
     hints = [
         mode
         for component in integrand.components
-        for mode in find_modes(component, starts[:STARTS_FOR_A_COMPONENT], cost=100 * cost)[:3]
+        for mode in _modes_of(component, starts, cost)
+        if mode.log_mass > lowest
     ]
     if hints:
         points, roots = zip(*((mode.point, mode.root) for mode in hints), strict=True)
@@ -54,6 +56,18 @@ def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
     # A component can shape the density without making a peak in it, as a wide one under a narrow.
     modes += [hint for hint in distinct(hints) if hint.log_mass > cut and _is_new(hint, modes)]
     return Survey(modes, starts, heights)
+
+
+def _modes_of(component: Component, starts: Array, cost: float) -> list[Mode]:
+    few = starts[:STARTS_FOR_A_COMPONENT]
+    if np.isfinite(component.log_density(few)).sum() < 8:
+        # A tail such as exp(-exp(-x)) overflows over most of a wide prior.
+        heights = component.log_density(starts if component.positive else starts[:2048])
+        few = starts[np.argsort(-heights)[:STARTS_FOR_A_COMPONENT]]
+    modes = find_modes(component.log_density, few, cost=100 * cost)[:3]
+    if component.positive and not modes:
+        raise Unconfirmed("the peak of one of its mixture's components was not found")
+    return modes
 
 
 def _is_new(hint: Mode, modes: list[Mode]) -> bool:

@@ -161,6 +161,10 @@ def _confirmed(
     # An edge many sds out belongs to a heavy tail, and far more lies beyond it than on it.
     heavy = at_edge > HEAVY_SDS**2 * sd**2 * weights[edge].sum()
     good = at_edge * np.where(heavy, 100, 1) <= 2 * slack * EDGE_SHARE * sd**2
+    if solution.outer.size > 1 and not conditional.layers:
+        # Far out, a ridge can slip between the nodes, and the rule then ends with no edge to show.
+        far = np.where(spreads > HEAVY_SDS * sd[:, None], spreads**2, 0.0) @ weights
+        good &= far <= EDGE_SHARE * sd**2
     found = Branches.of([conditional.node])
     if switches := solution.outer.visible([*found.jumps, *found.kinks]):
         signs = Program([concat(switches)])(solution.outer.widened(rule.points))[0]

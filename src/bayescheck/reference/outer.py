@@ -17,7 +17,7 @@ from bayescheck.density.algebra.program import Program
 from bayescheck.density.algebra.structure import is_concave
 from bayescheck.density.algebra.terms import Terms
 from bayescheck.density.density import Density
-from bayescheck.numerics.integrand import Integrand, Switches
+from bayescheck.numerics.integrand import Component, Integrand, Switches
 from bayescheck.reference.enumeration import Enumeration
 from bayescheck.reference.plans import Plan
 from bayescheck.reference.pool import Collector, Layer, Pool, marks
@@ -148,16 +148,23 @@ class Outer:
         program = Program([nearest])
         return self._of(lambda points: np.nan_to_num(program(points)[0], nan=-1e300))
 
-    def _components(self) -> Iterator[LogDensity]:
+    def _components(self) -> Iterator[Component]:
         rest = self.plan.rest
         for terms in components(rest.terms):
-            yield self._of(self._total(replace(rest, terms=tuple(terms))))
+            narrowed = replace(rest, terms=tuple(terms))
+            parts = nodes.ordered(term.node for term in terms)
+            ends = (
+                rest.layers
+                or narrowed.black_box
+                or any(each.op == "wall" or (each.fixed and not each.finite) for each in parts)
+            )
+            yield Component(self._of(self._total(narrowed)), positive=not ends)
         for layer, counted in rest.layers:
             if isinstance(layer, Enumeration) and layer.states <= MOST_COMPONENTS >= len(counted):
                 others = tuple(each for each in rest.layers if each[0] is not layer)
                 total = self._total(replace(rest, layers=others))
                 for state in range(int(layer.states)):
-                    yield self._of(_in_state(total, layer, counted, state))
+                    yield Component(self._of(_in_state(total, layer, counted, state)))
 
 
 def _in_state(others: LogDensity, layer: Enumeration, counted: Array, state: int) -> LogDensity:
