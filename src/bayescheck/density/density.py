@@ -149,6 +149,10 @@ class Density:
         self._bound[free.rv] = self.lower(free.backward)
         return Variable(name, where, not free.value.dtype.startswith("float"), self._bound[free.rv])
 
+    def names_in(self, columns: Array) -> list[str]:
+        """The variables that hold any of `columns`."""
+        return [each.name for each in self.variables if np.isin(each.indices, columns).any()]
+
     def __getitem__(self, name: str) -> Variable:
         return next(variable for variable in self.variables if variable.name == name)
 

@@ -86,10 +86,8 @@ class Outer:
     @cached_property
     def _drawn_names(self) -> list[str]:
         """The variables that starts must draw: the global ones, and their ancestors."""
-        variables = self.density.variables
-        names = [each.name for each in variables if np.isin(each.indices, self.plan.outer).any()]
-        needed = self.density.graphs.with_ancestors(names)
-        return [each.name for each in variables if each.name in needed]
+        needed = self.density.graphs.with_ancestors(self.density.names_in(self.plan.outer))
+        return [each.name for each in self.density.variables if each.name in needed]
 
     @cached_property
     def _concave(self) -> bool:

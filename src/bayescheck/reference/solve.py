@@ -96,7 +96,7 @@ def _filled(layers: Sequence[Layer], points: Array, rng: np.random.Generator) ->
 
 
 def _names(density: Density, columns: Array) -> str:
-    names = [each.name for each in density.variables if np.isin(each.indices, columns).any()]
+    names = density.names_in(columns)
     return ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
 
 
@@ -282,7 +282,7 @@ def _settled(
     density: Density, layer: Layer, points: Array, shares: Array, allowed: float, budget: Budget
 ) -> tuple[float, bool]:
     def redraw(at: Array, columns: Array) -> Array:
-        names = [each.name for each in density.variables if np.isin(each.indices, columns).any()]
+        names = density.names_in(columns)
         drawn = forward.redrawn(density, at, names, np.random.default_rng(1))
         return np.where(np.isin(np.arange(density.size), columns), drawn, at)
 
