@@ -2,6 +2,7 @@
 
     python benchmarks/evidence.py                         # all that is not yet in the cache
     python benchmarks/evidence.py --again --methods bridge smc auto importance
+    python benchmarks/evidence.py --untimed               # then this, on a machine that may be busy
     python benchmarks/evidence.py --methods               # only print the tables
 
 The peers are R's bridgesampling (Debian: r-cran-bridgesampling) and, from PyPI, morphz,
@@ -98,6 +99,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=40)
     parser.add_argument("--seconds", type=float, default=5, help="for each slow method and model")
     parser.add_argument("--again", action="store_true", help="replace the cached results")
+    parser.add_argument("--untimed", action="store_true", help="fill up the seeds, for the errors")
     options = parser.parse_args()
     for name in options.models:
         for method in options.methods:
@@ -108,6 +110,8 @@ def main():
                     3 if method in ("bridge", "r-warp3", "r-normal") else 1
                 )
                 runs.measure(name, method, options.seeds, seconds, options.cache)
+            if options.untimed and available(name, method):
+                runs.add_untimed(name, method, options.seeds, options.cache)
     table = pd.DataFrame(
         summary(name, method, options.cache)
         for name in options.models

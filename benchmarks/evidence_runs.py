@@ -22,6 +22,8 @@ FROM_DRAWS = ("r-normal", "r-warp3", "morphz")
 NESTED = ("nautilus", "dynesty")
 METHODS = (*OURS, *FROM_DRAWS, "pm.sample_smc", *NESTED)
 LARGEST_NESTED = 10
+SLOW = 30
+"""Seconds a run, beyond which a method keeps to its timed seeds."""
 
 
 def add_options(parser, methods):
@@ -99,7 +101,7 @@ def runner(name, method, folder):
 
 
 def measure(name, method, seeds, seconds, folder):
-    """Up to `seeds` runs, stopping once they have taken `seconds`; saved, and returned."""
+    """Up to `seeds` timed runs, stopping once they have taken `seconds`."""
     rows = []
     with runner(name, method, folder) as (run, compiling):
         while len(rows) < seeds and sum(row["seconds"] for row in rows) < seconds:
@@ -107,6 +109,19 @@ def measure(name, method, seeds, seconds, folder):
     path = result_path(name, method, folder)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps({"rows": rows, "compiling": compiling}))
+
+
+def add_untimed(name, method, seeds, folder):
+    """More runs for the error alone, which a busy machine does not change."""
+    path = result_path(name, method, folder)
+    saved = json.loads(path.read_text())
+    rows = saved["rows"]
+    if len(rows) >= seeds or np.nanmean([row["seconds"] for row in rows]) > SLOW:
+        return
+    with runner(name, method, folder) as (run, _):
+        while len(rows) < seeds:
+            rows.append(run(len(rows)) | {"seconds": np.nan})
+            path.write_text(json.dumps(saved))
 
 
 def result_path(name, method, folder):
