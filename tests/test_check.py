@@ -283,7 +283,7 @@ def test_a_fit_of_other_data_is_pointed_out(rng):
     [
         ({"alpha": 0}, "alpha"),
         ({"max_undetected": -1}, "max_undetected"),
-        ({"var_names": ["p"]}, "'p' is not among"),
+        ({"var_names": ["p"]}, "no scalar called 'p'"),
         ({"var_names": []}, "is empty"),
         ({"reference": stats.beta(8, 4)}, "Give a Reference"),
         ({"reference": {"p": stats.beta(8, 4)}}, "'p', which the model does not have"),

@@ -38,14 +38,12 @@ def averaged_draws(
 
 def _shared_variables(analyses: Mapping[str, Analysis]) -> list[str]:
     """The variables that have the same elements in every model."""
-    first, *others = (
-        {
-            name: set(analysis.density.labels(name))
-            for name in (*analysis.density.graphs.free, *analysis.density.deterministics)
-        }
-        for analysis in analyses.values()
-    )
-    shared = [name for name in first if all(each.get(name) == first[name] for each in others)]
+    first, *others = (each.density.labels for each in analyses.values())
+    shared = [
+        name
+        for name in first.names
+        if all(name in each.names and {*each.of(name)} == {*first.of(name)} for each in others)
+    ]
     if not shared:
         raise BayescheckError(
             "The models share no variable of the same name and shape, so there is nothing to "

@@ -5,7 +5,6 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import reduce
 from operator import and_
 from typing import Any
@@ -18,8 +17,6 @@ from bayescheck.density.density import Density
 
 type Condition = Callable[[Mapping[str, Any]], Any]
 type Statement = Mapping[str, Any] | Condition
-type Place = tuple[str, tuple[int, ...]]
-"""A variable's name and the index of one element."""
 
 # Unlike any likely length of a parameter, so that indexing the wrong axis shows.
 TRIAL_DRAWS = 61
@@ -43,14 +40,14 @@ class Interval:
 class Region:
     """Where all `intervals` hold, or `function` does; with `outside`, everywhere else."""
 
-    places: Mapping[str, Place]
+    density: Density
     intervals: tuple[Interval, ...] = ()
     function: Condition | None = None
     outside: bool = False
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         """True for each draw in the region. `values` may be arrays or graphs."""
-        draws = _Labelled(values, self.places)
+        draws = _Labelled(values, self.density)
         if self.function is not None:
             inside = self.function(draws)
         else:
@@ -87,12 +84,12 @@ class Hypothesis:
 class _Labelled(dict[str, Any]):
     """Batched values by variable name, which also give one element by its label."""
 
-    def __init__(self, values: Mapping[str, Any], places: Mapping[str, Place]) -> None:
+    def __init__(self, values: Mapping[str, Any], density: Density) -> None:
         super().__init__(values)
-        self.places = places
+        self.density = density
 
     def __missing__(self, label: str) -> Any:
-        name, index = _place(label, self.places)
+        name, index = _place(label, self.density)
         return self[name][(slice(None), *index)]
 
 
@@ -103,11 +100,6 @@ class Reader:
         self.density = density
         starts = density.starts(TRIAL_DRAWS, np.random.default_rng(0))
         self.values = density.constrain(starts, deterministics=True)
-        self.places = {
-            label: (name, index)
-            for name, value in self.values.items()
-            for label, index in zip(density.labels(name), np.ndindex(value.shape[1:]), strict=True)
-        }
 
     def read(self, statement: Statement, role: str) -> Hypothesis:
         if callable(statement):
@@ -120,7 +112,7 @@ class Reader:
         fixed: dict[str, Array] = {}
         intervals, words = [], []
         for key, claim in statement.items():
-            name, index = (key, ()) if key in self.values else _place(key, self.places)
+            name, index = (key, ()) if key in self.values else _place(key, self.density)
             shape = self.values[name].shape[1:]
             if isinstance(claim, tuple) or (isinstance(claim, list) and len(index) == len(shape)):
                 whole = Interval(key, *_ends(key, claim))
@@ -129,11 +121,7 @@ class Reader:
                         f"The interval {claim!r} of {key!r} has no prior probability. "
                         f"Write it as a point: {{{key!r}: {whole.low:g}}}."
                     )
-                labels = [
-                    label
-                    for label, place in self.places.items()
-                    if place[0] == name and index in ((), place[1])
-                ]
+                labels = self.density.labels.select(key)
                 intervals += [replace(whole, label=label) for label in labels]
                 words.append(
                     str(whole).replace("<", "≤").replace(">", "≥")
@@ -146,7 +134,7 @@ class Reader:
                 words.append(
                     f"{key} = {value:g}" if not value.ndim else f"{key} = {value.tolist()}"
                 )
-        region = Region(self.places, tuple(intervals)) if intervals else None
+        region = Region(self.density, tuple(intervals)) if intervals else None
         return Hypothesis(role, " and ".join(words), fixed, region)
 
     def _whole(self, name: str) -> bool:
@@ -170,7 +158,7 @@ class Reader:
         return value
 
     def _function(self, function: Condition, role: str) -> Hypothesis:
-        region = Region(self.places, function=function)
+        region = Region(self.density, function=function)
         try:
             inside = np.asarray(region(self.values))
             outcome = f"returned {inside.dtype} values of shape {inside.shape}"
@@ -204,15 +192,10 @@ def _function_text(function: Condition) -> str | None:
     return re.sub(rf"\b{code.co_varnames[0]}\['(.*?)'\]", r"\1", ast.unparse(found.body))
 
 
-def _place(label: str, places: Mapping[str, Place]) -> Place:
-    for spelling in (label, str(label).replace(",", ", ")):
-        if spelling in places:
-            return places[spelling]
-    near = get_close_matches(str(label), places, n=6, cutoff=0)
-    raise BayescheckError(
-        f"The hypothesis names {label!r}, which is not a parameter or Deterministic of the model. "
-        f"Use one of its labels, such as {', '.join(map(repr, near))}."
-    )
+def _place(label: str, density: Density) -> tuple[str, tuple[int, ...]]:
+    """A variable's name and the index of one element."""
+    name, position = density.labels.place(label)
+    return name, tuple(map(int, np.unravel_index(position, density.node(name).shape)))
 
 
 def _ends(key: str, claim: Any) -> tuple[float, float]:

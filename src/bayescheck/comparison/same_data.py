@@ -129,9 +129,8 @@ def _require_same_prior(variable: str, pair: Mapping[str, Density], priors: set[
 
 
 def _form(density: Density, name: str) -> tuple[object, ...]:
-    size = len(density.labels(name))
     text = next(text for each, _, text in density.describe() if each == name)
-    return size, text, type(density.graphs.free[name].transform)
+    return density[name].node.size, text, type(density.graphs.free[name].transform)
 
 
 def _same_potentials(variable: str, first: Density, second: Density, priors: set[str]) -> bool:

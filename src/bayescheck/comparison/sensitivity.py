@@ -26,7 +26,6 @@ from bayescheck.core.result import Outline, Result, jsonable, plots
 from bayescheck.core.seeds import RandomSeed, child_seed
 from bayescheck.density.density import Density
 from bayescheck.inference.analysis import Analysis, Options, require_probability
-from bayescheck.inference.labels import chosen_labels
 from bayescheck.inference.one_parameter import suits
 from bayescheck.inference.rows import problem_findings, readable, tabulate
 
@@ -194,7 +193,7 @@ class _Work:
         setting, seed = job
         density = _built(self.build, setting)
         whole = Family(density, self.options.within(density), seed)
-        row = whole.row(chosen_labels(density, self.var_names), self.ci_prob, suits(density))
+        row = whole.row(density.labels.select(self.var_names), self.ci_prob, suits(density))
         row["data"] = digest(list(density.observed.values()))
         if self.null is not None:
             found = weigh_hypotheses(whole, self.null, self.alternative)

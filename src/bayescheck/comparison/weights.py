@@ -217,7 +217,7 @@ class _Routes:
         if len(self.region.intervals) != 1 or posterior is None:
             return None
         label = self.region.intervals[0].label
-        if label not in posterior.labels:
+        if label not in posterior:
             return None
         try:
             before, prior_error = self._mass(posterior.prior[label])

@@ -1,8 +1,7 @@
 """A model at one state of its data, as a log density of batches of points."""
 
-import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,9 +18,11 @@ from bayescheck.density.algebra.gradient import Gradient
 from bayescheck.density.algebra.nodes import Node, datum
 from bayescheck.density.algebra.pointwise import apply
 from bayescheck.density.algebra.program import Program
+from bayescheck.density.algebra.shrinking import selected
 from bayescheck.density.algebra.terms import Terms
 from bayescheck.density.families import Mass
 from bayescheck.density.graphs import Graphs
+from bayescheck.density.labels import Labels
 from bayescheck.density.leaks import leaks
 from bayescheck.density.lowering import Lowering
 
@@ -214,13 +215,9 @@ class Density:
         """The value of a free variable or a Deterministic."""
         return self[name].node if name in self.graphs.free else self.deterministics[name]
 
-    def labels(self, name: str) -> list[str]:
-        """ArviZ's label of each element, in flat order."""
-        shape = self.node(name).shape
-        dims = [*self.dims.get(name, ()), *[""] * len(shape)]
-        axes = [self.coords.get(dim, range(n)) for dim, n in zip(dims, shape, strict=False)]
-        cells = (", ".join(map(str, cell)) for cell in itertools.product(*axes))
-        return [f"{name}[{cell}]" for cell in cells] if shape else [name]
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self)
 
     def factor(self, name: str) -> list[Node]:
         """Nodes whose elements add up to one factor's log density."""
@@ -288,6 +285,14 @@ class Density:
                     float if dtype.kind == "f" else dtype, order="C"
                 )
         return values
+
+    def elements(self, name: str, positions: Sequence[int], points: Array) -> Array:
+        """Some flat positions of one such variable, as (positions, count), without the others."""
+        node = self.node(name)
+        if list(positions) != list(range(node.size)):
+            node = selected(node, node.shape, np.array(positions))
+        values = Program([node])(np.asarray(points, dtype=float))[0]
+        return values.reshape(len(positions), len(points)).astype(float, copy=False)
 
     def constrain(self, points: Array, deterministics: bool = False) -> dict[str, Array]:
         names = [variable.name for variable in self.variables]

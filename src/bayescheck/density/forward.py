@@ -13,6 +13,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.density import families
 from bayescheck.density.algebra import nodes
+from bayescheck.density.algebra.pointwise import substituted
 from bayescheck.density.algebra.program import Program
 from bayescheck.density.lowering import Lowering
 
@@ -53,16 +54,15 @@ def unconstrained(density: "Density", name: str, points: Array, value: Array) ->
     if families.is_circular(free.transform):
         return special.logit((rows / (2 * math.pi) + 0.5) % 1)
     if ("forward", name) not in density.memo:
-        given = nodes.columns(slice(0, rows.shape[1]), variable.shape, math.nan, math.nan)
-        lower = Lowering(lambda each: given if each is free.given else density.leaf(each))
-        node = lower(free.forward)
+        where = slice(density.size, density.size + rows.shape[1])
+        given = nodes.columns(where, variable.shape, math.nan, math.nan)
+        node = Lowering(lambda each: given if each is free.given else density.leaf(each))(
+            free.forward
+        )
+        # Most transforms read no parent, and then the points need not be copied.
         alone = all(each is given or each.op != "columns" for each in nodes.ordered([node]))
-        if not alone:
-            where = slice(density.size, density.size + rows.shape[1])
-            given = nodes.columns(where, variable.shape, math.nan, math.nan)
-            node = Lowering(lambda each: given if each is free.given else density.leaf(each))(
-                free.forward
-            )
+        if alone:
+            [node] = substituted([node], {given: nodes.columns(slice(0, given.size), given.shape)})
         density.memo["forward", name] = Program([nodes.flat(node)]), alone
     program, alone = density.memo["forward", name]
     return program(rows if alone else np.hstack([points, rows]))[0].T

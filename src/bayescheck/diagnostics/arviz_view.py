@@ -13,6 +13,7 @@ from bayescheck.core.findings import Finding
 from bayescheck.density.density import Density
 from bayescheck.diagnostics.memory import SHORTEST_CHAIN
 from bayescheck.diagnostics.wording import listed
+from bayescheck.sampling.provenance import other_observations
 
 COLUMNS = ["r_hat", "ess_bulk", "ess_tail", "mcse_mean"]
 HIGHEST_R_HAT = 1.01
@@ -65,16 +66,11 @@ def warnings_on(fit: Any, table: pd.DataFrame) -> Iterator[Finding]:
 
 def other_data(density: Density, fit: Any) -> Iterator[Finding]:
     """A warning if the observations stored with a fit are not the model's."""
-    stored = fit["observed_data"] if "observed_data" in fit.children else {}
-    for name, now in density.observed.items():
-        if name not in stored:
-            continue
-        then, now = np.sort(stored[name].to_numpy(), axis=None), np.sort(now, axis=None)
-        if then.shape != now.shape or not np.allclose(then, now, atol=0, equal_nan=True):
-            yield Finding(
-                "warning",
-                f"The fit's observations of {name} are not the model's.",
-                "Sample again, or restore the data.",
-                "It was made with other data, perhaps before a `pm.set_data`.",
-                name,
-            )
+    for name in other_observations(density, fit):
+        yield Finding(
+            "warning",
+            f"The fit's observations of {name} are not the model's.",
+            "Sample again, or restore the data.",
+            "It was made with other data, perhaps before a `pm.set_data`.",
+            name,
+        )

@@ -4,20 +4,18 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
+from bayescheck.core.verdicts import Verdict
 from bayescheck.diagnostics import wording
 from bayescheck.diagnostics.fit import Draws
 from bayescheck.diagnostics.marginal import MarginalTest
 from bayescheck.diagnostics.quantities import LOG_DENSITY
 from bayescheck.diagnostics.rows import Row, shares
 from bayescheck.diagnostics.standard import Standard
-
-type Verdict = Literal["pass", "fail", "inconclusive"]
 
 FEWEST_DRAWS, FEWEST_EFFECTIVE = 200, 50
 UNREACHED_MASS, UNREACHED_DRAWS = 0.03, 30
@@ -39,10 +37,6 @@ class Assessment:
     parameters: Sequence[MarginalTest]
     undetected: float
     findings: Sequence[Finding]
-
-
-def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return max(verdicts, key=("pass", "inconclusive", "fail").index)
 
 
 def assess(

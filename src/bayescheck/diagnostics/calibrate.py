@@ -16,12 +16,12 @@ from bayescheck.core.findings import Finding
 from bayescheck.core.journal import Journal, Row, digest
 from bayescheck.core.result import Outline, Result, jsonable, plots
 from bayescheck.core.seeds import RandomSeed
+from bayescheck.core.verdicts import Verdict
 from bayescheck.density.density import Density
 from bayescheck.density.edits import with_observed_data
 from bayescheck.density.facts import fingerprint
 from bayescheck.diagnostics import calibrate_verdict
 from bayescheck.diagnostics.calibrate_repeat import Repeat, Sampler, signature
-from bayescheck.diagnostics.calibrate_verdict import Verdict
 from bayescheck.inference.analysis import Options
 from bayescheck.inference.prior import normalise
 from bayescheck.inference.sample import require_options

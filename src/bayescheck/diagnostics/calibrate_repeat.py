@@ -20,7 +20,6 @@ from bayescheck.density.edits import with_observed_data
 from bayescheck.diagnostics.check import check_fits, evidence_of
 from bayescheck.inference.analysis import Analysis, Options
 from bayescheck.inference.exact import ExactPosterior
-from bayescheck.inference.labels import labelled_draws
 from bayescheck.inference.prior import prior_draws
 from bayescheck.inference.sample import draw
 from bayescheck.sampling.draws import constrained_draws, open_fit
@@ -46,8 +45,9 @@ class Repeat:
     def __call__(self, job: tuple[None, int]) -> Row:
         rng = np.random.default_rng(job[1])
         truth, data = self.simulate(rng)
-        true = labelled_draws(self.density, truth, deterministics=False)
-        row: Row = {f"{label}_true": value.item() for label, value in true.items()}
+        true = (value for each in self.density.constrain(truth).values() for value in each.flat)
+        labels = self.density.labels.free
+        row: Row = {f"{k}_true": value.item() for k, value in zip(labels, true, strict=True)}
         row["seed"] = seed = child_seed(rng)
         try:
             density = self.density.with_data(data)
@@ -129,7 +129,7 @@ def _ranks(density: Density, truth: Array, fit: Any, rng: np.random.Generator) -
     }
     points = density.unconstrain(values)
     points = np.vstack([truth, points[np.isfinite(points).all(axis=1)]])
-    quantities = labelled_draws(density, points, deterministics=False)
+    quantities = density.labels.split(density.constrain(points))
     quantities[LIKELIHOOD] = density.log_likelihood(points)
     return {
         f"{label}_rank": float(

@@ -1,15 +1,12 @@
 """From the table of repeats to one verdict."""
 
-from typing import Literal
-
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from bayescheck.core.findings import Finding
+from bayescheck.core.verdicts import Verdict
 from bayescheck.inference.rows import problem_findings
-
-type Verdict = Literal["pass", "fail", "inconclusive"]
 
 LEVEL = 0.002
 """How rarely each test below condemns a sampler that is right."""

@@ -10,7 +10,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.findings import Finding
 from bayescheck.density.density import Density
 from bayescheck.diagnostics.memory import Memory
-from bayescheck.diagnostics.quantities import DEAREST_POINT, LOG_DENSITY, scalars, values_at
+from bayescheck.diagnostics.quantities import DEAREST_POINT, LOG_DENSITY
 from bayescheck.diagnostics.wording import listed
 from bayescheck.sampling.draws import constrained_draws
 
@@ -31,13 +31,8 @@ class Draws:
         arrays = constrained_draws(density, fit)
         shape = next(iter(arrays.values())).shape[:2]
         flat = {name: np.concatenate(each) for name, each in arrays.items()}
-        values = scalars(density, flat)
-        smooth = [
-            label
-            for variable in density.variables
-            if not variable.discrete
-            for label in density.labels(variable.name)
-        ]
+        values = density.labels.split(flat)
+        smooth = density.labels.of(*(each.name for each in density.variables if not each.discrete))
         rows = np.transpose([values[each] for each in smooth])
         memory = Memory(rows, resampled=resampled(fit), size=len(values))
         if faults := list(_not_finite(values)):
@@ -51,7 +46,7 @@ class Draws:
             heights[inside] = density.log_density(points[inside])
         faults.extend(_outside(density, points, heights))
         missing = [label for label in wanted if label not in values and label != LOG_DENSITY]
-        derived = values_at(density, points, missing)
+        derived = density.labels.values(missing, points)
         if LOG_DENSITY in wanted and inside.all():
             derived[LOG_DENSITY] = heights
         values |= {label: each for label, each in derived.items() if np.isfinite(each).all()}

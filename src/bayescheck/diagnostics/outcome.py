@@ -12,9 +12,10 @@ from bayescheck.core.digits import to_error, with_error
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.core.result import Outline, Result, jsonable, plots
+from bayescheck.core.verdicts import Verdict, worst
 from bayescheck.density.density import Density
 from bayescheck.diagnostics import arviz_view
-from bayescheck.diagnostics.assessment import Assessment, Verdict, worst
+from bayescheck.diagnostics.assessment import Assessment
 from bayescheck.diagnostics.quantities import LOG_DENSITY
 from bayescheck.diagnostics.standard import Standard
 from bayescheck.diagnostics.wording import listed
@@ -68,7 +69,7 @@ class Check(Result):
     @property
     def verdict(self) -> Verdict:
         """The worst of `verdicts`: "pass", "fail" or "inconclusive"."""
-        return worst(self.verdicts.values())
+        return worst(self.verdicts.values()) or "inconclusive"
 
     @property
     def verdicts(self) -> dict[str, Verdict]:

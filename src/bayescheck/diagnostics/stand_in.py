@@ -15,7 +15,7 @@ from bayescheck.core.errors import BayescheckError
 from bayescheck.core.findings import Finding
 from bayescheck.density.density import Density
 from bayescheck.diagnostics.memory import Memory
-from bayescheck.diagnostics.quantities import Scope, values_at
+from bayescheck.diagnostics.quantities import Scope
 from bayescheck.diagnostics.standard import Standard, reference_draws, with_joint
 from bayescheck.diagnostics.yardstick import Yardstick
 from bayescheck.estimators import smc
@@ -26,6 +26,7 @@ from bayescheck.estimators.proposals import Proposal, fit_proposal
 from bayescheck.estimators.target import effective_count, pooled
 from bayescheck.estimators.weighing import Effort, trial_cloud
 from bayescheck.inference.integrand import Integrand
+from bayescheck.numerics.logspace import resample
 
 FEWEST_EFFECTIVE = 200
 DISAGREEMENT, LOG_Z_SLACK = 4.0, 0.002
@@ -55,7 +56,7 @@ def from_estimate(density: Density, scope: Scope, rng: np.random.Generator) -> S
         remedy = "Give a `reference=`, or check the sampler on a smaller version of the model."
         return Standard("none", findings=(Finding("problem", message, remedy, str(refusal)),))
     effective = min(sampled.effective, MOST_EFFECTIVE)
-    values = values_at(density, points, scope.free)
+    values = density.labels.values(scope.free, points)
     yardsticks = {label: Yardstick.of_draws(each, effective) for label, each in values.items()}
     warning = Finding(
         "warning",
@@ -115,7 +116,7 @@ def _resampled(
     cloud = trial_cloud(target, proposal, target.affordable(3.0, min(4096, most), most), rng)
     integral = plain_importance(cloud.log_weights, "an adapted proposal")
     if integral.reliable:
-        points = cloud.points[smc.resample(cloud.log_weights, wanted, rng)]
+        points = cloud.points[resample(cloud.log_weights, wanted, rng)]
         # The largest weights lie in the tails, so halve what the count of the bulk says.
         effective = 1 / (2 / effective_count(cloud.log_weights) + 1 / wanted)
         yield Sampled("importance sampling", points, effective, integral.log_z, integral.error)

@@ -13,7 +13,7 @@ from bayescheck.core.errors import NoEvidence, NoExactAnswer
 from bayescheck.core.findings import Finding
 from bayescheck.density.density import Density
 from bayescheck.diagnostics.dependence import MOST_PAIRED, Dependence
-from bayescheck.diagnostics.quantities import DEAREST_POINT, LOG_DENSITY, Scope, scalars, values_at
+from bayescheck.diagnostics.quantities import DEAREST_POINT, LOG_DENSITY, Scope
 from bayescheck.diagnostics.wording import listed
 from bayescheck.diagnostics.yardstick import Yardstick
 from bayescheck.inference.exact import ExactPosterior
@@ -91,7 +91,7 @@ def from_handwritten(
     count = reference_draws(density)
     drawn = reference.joint(count, rng)
     whole = {name: each for name, each in drawn.items() if name not in marginals}
-    values = dict(drawn) | scalars(density, whole)
+    values = dict(drawn) | density.labels.split(whole)
     paired = {label: values[label] for label in _spread(list(yardsticks)) if label in values}
     return replace(standard, dependence=Dependence(paired, yardsticks, count) if paired else None)
 
@@ -126,7 +126,7 @@ def with_joint(
         )
     dependence = None
     if len(standard.yardsticks) > 1:
-        paired = values_at(density, points, _spread(list(standard.yardsticks)))
+        paired = density.labels.values(_spread(list(standard.yardsticks)), points)
         dependence = Dependence(paired, yardsticks, effective)
     if len(scope.free) > 1 and scope.whole and density.cost < DEAREST_POINT:
         heights = density.log_density(points)
@@ -146,8 +146,8 @@ def _yardsticks(marginals: Mapping[str, Any]) -> dict[str, Yardstick]:
 
 def _varying(density: Density, points: Array, labels: tuple[str, ...]) -> dict[str, Array]:
     """The Deterministics that are finite and vary by more than their own rounding."""
-    values = values_at(density, points, labels)
-    nudged = values_at(density, points * np.where(density.discrete, 1, 1 + 1e-13), labels)
+    values = density.labels.values(labels, points)
+    nudged = density.labels.values(labels, points * np.where(density.discrete, 1, 1 + 1e-13))
     with np.errstate(all="ignore"):
         return {
             label: each

@@ -9,7 +9,6 @@ import numpy as np
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.findings import Finding
 from bayescheck.density.density import Density
-from bayescheck.diagnostics.quantities import labels_by_name
 from bayescheck.diagnostics.standard import Standard
 from bayescheck.diagnostics.wording import listed
 from bayescheck.diagnostics.yardstick import Yardstick
@@ -28,23 +27,22 @@ _REMEDY = "Compare their priors and data; if it is a grid, make it finer and wid
 
 def matched(density: Density, reference: Reference) -> dict[str, Any]:
     """The reference's marginals under the model's labels."""
-    labels = labels_by_name(density)
-    elements = {label for each in labels.values() for label in each}
+    labels = density.labels
     found: dict[str, Any] = {}
     for name, marginals in reference.marginals.items():
-        if name not in labels and name not in elements:
+        if name not in labels.names and name not in labels:
             raise BayescheckError(
                 f"The reference gives {name!r}, which the model does not have. "
-                f"Use its names: {listed(list(labels), 20)}."
+                f"Use its names: {listed(labels.names, 20)}."
             )
-        shape = density.node(name).shape if name in labels else ()
+        shape = density.node(name).shape if name in labels.names else ()
         if marginals.shape not in ((), shape):
             raise BayescheckError(
                 f"The reference for {name!r} has shape {marginals.shape}, but in the model it has "
                 f"{shape}. Give one distribution for each element."
             )
         spread = np.broadcast_to(marginals, shape).flat
-        found.update(zip(labels.get(name, [name]), spread, strict=True))
+        found.update(zip(labels.select(name), spread, strict=True))
     return found
 
 

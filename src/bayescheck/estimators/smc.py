@@ -8,7 +8,6 @@ its weights are healthy and the tempering estimate shows no mass that it missed.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
@@ -20,6 +19,7 @@ from bayescheck.estimators.particles import Particles, Path
 from bayescheck.estimators.proposals import Cloud, fit_proposal, tempering_step
 from bayescheck.estimators.target import Target, graded, log_mean, pooled, unchecked_modes
 from bayescheck.estimators.weighing import Effort
+from bayescheck.numerics.logspace import resample
 
 REPLICATES = 16
 PARTICLES = 250
@@ -89,12 +89,6 @@ def particles_for(path: Path) -> int:
 def spread_over_cells(points: Array, discrete: Array, rng: np.random.Generator) -> Array:
     """Whole numbers moved to anywhere that rounds to them, where a proposal can follow."""
     return points + discrete * rng.uniform(-0.5, 0.5, points.shape) if discrete.any() else points
-
-
-def resample(log_weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """The rows that systematic resampling keeps, in order."""
-    totals = np.cumsum(special.softmax(log_weights))
-    return np.searchsorted(totals, (np.arange(count) + rng.random()) / count * totals[-1])
 
 
 def _first_particles(

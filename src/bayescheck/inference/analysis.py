@@ -17,7 +17,6 @@ from bayescheck.core.journal import Row
 from bayescheck.density.density import Density
 from bayescheck.inference.evidence import estimate, require_options
 from bayescheck.inference.exact import ExactPosterior, solve
-from bayescheck.inference.labels import labelled_draws
 from bayescheck.inference.one_parameter import short_cut
 from bayescheck.inference.sample import draw
 from bayescheck.sampling.draws import open_fit, posterior_points
@@ -167,8 +166,8 @@ class Analysis:
         self, labels: Sequence[str], tails: list[float]
     ) -> tuple[Array, str | None]:
         points = posterior_points(self.density, self.fit)
-        by_label = labelled_draws(self.density, points.reshape(-1, self.density.size))
-        draws = np.array([by_label[each] for each in labels], dtype=float)
+        by_label = self.density.labels.values(labels, np.concatenate(points))
+        draws = np.array([*by_label.values()])
         numbers = np.column_stack([draws.mean(1), draws.std(1), *np.quantile(draws, tails, 1)])
         return numbers, self.doubt_about_fit(points)
 

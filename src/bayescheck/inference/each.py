@@ -20,7 +20,6 @@ from bayescheck.core.seeds import RandomSeed
 from bayescheck.density.density import Density
 from bayescheck.density.facts import fingerprint
 from bayescheck.inference.analysis import Analysis, Options, require_probability
-from bayescheck.inference.labels import chosen_labels
 from bayescheck.inference.one_parameter import suits
 from bayescheck.inference.rows import problem_findings, readable, tabulate
 
@@ -121,7 +120,7 @@ class _Work:
         if self.var_names is not None:
             names = [self.var_names] if isinstance(self.var_names, str) else self.var_names
             # A data set's coordinates may hold elements that the model's own do not.
-            chosen_labels(self.density, [name.partition("[")[0] for name in names])
+            self.density.labels.select([name.partition("[")[0] for name in names])
 
     def identity(self) -> dict[str, Any]:
         options = [vars(self.options), self.var_names, self.ci_prob]
@@ -141,7 +140,7 @@ class _Work:
                     f"{dim!r} has {len(given_labels)} coordinates for data of length {length:.0f}. "
                     "Give one for each."
                 )
-        labels = chosen_labels(density, self.var_names)
+        labels = density.labels.select(self.var_names)
         return Analysis(density, self.options, seed).row(labels, self.ci_prob, self.one_parameter)
 
 

@@ -1,6 +1,5 @@
 """`exact`: the posterior and evidence of a model, without sampling."""
 
-import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -34,11 +33,6 @@ SECONDS = 25.0
 def _summaries() -> Any:
     """Loaded late, since it imports ArviZ, which takes longer than most integrals."""
     return import_module("bayescheck.inference.summary")
-
-
-class UnknownLabel(BayescheckError, KeyError):
-    def __str__(self) -> str:
-        return str(self.args[0])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -78,52 +72,23 @@ class ExactPosterior(Result):
         log_z, error = self._posterior.log_integral - log_mass, self._posterior.error + error
         return Evidence(float(log_z), float(error), "exact", True, tuple(findings), self.method)
 
-    @cached_property
-    def _places(self) -> dict[str, tuple[str, int]]:
-        names = [*(each.name for each in self.density.variables), *self.density.deterministics]
-        return {
-            label: (name, element)
-            for name in names
-            for element, label in enumerate(self.density.labels(name))
-        }
-
     @property
     def labels(self) -> list[str]:
         """The label of every scalar: free variables first, then Deterministics."""
-        return list(self._places)
+        return self.density.labels.all
 
     @property
     def free_labels(self) -> list[str]:
-        return [
-            label for label, (name, _) in self._places.items() if name in self.density.graphs.free
-        ]
-
-    def labels_of(self, var_names: str | Iterable[str] | None) -> list[str]:
-        """The labels of some variables or single elements; with None, of the free variables."""
-        if var_names is None:
-            return self.free_labels
-        wanted = [var_names] if isinstance(var_names, str) else list(var_names)
-        owned: dict[str, list[str]] = {}
-        for label, (name, _) in self._places.items():
-            owned.setdefault(name, []).append(label)
-        return [label for each in wanted for label in owned.get(each) or [self._known(each)]]
-
-    def _known(self, label: str) -> str:
-        spaced = ", ".join(part.strip() for part in str(label).split(","))
-        if label in self._places or spaced in self._places:
-            return label if label in self._places else spaced
-        alike = [each for each in self._places if each.startswith(f"{label}[")][:3]
-        alike = alike or difflib.get_close_matches(str(label), self.labels[:2000], 3, 0)
-        raise UnknownLabel(f"The model has no scalar called {label!r}. Try one such as {alike}.")
+        return self.density.labels.free
 
     def __contains__(self, label: str) -> bool:
-        return label in self._places
+        return label in self.density.labels
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
+        return iter(self.labels)
 
     def __getitem__(self, label: str) -> Any:
-        return self._posterior.marginal(*self._places[self._known(label)])
+        return self._posterior.marginal(*self.density.labels.place(label))
 
     @cached_property
     def prior(self) -> "Prior":
@@ -132,12 +97,12 @@ class ExactPosterior(Result):
 
     def moments(self, labels: Iterable[str] | None = None) -> pd.DataFrame:
         """Means and sds, NaN where one does not exist. They cost less than marginals."""
-        labels = self.labels if labels is None else [self._known(each) for each in labels]
+        labels = self.labels if labels is None else self.density.labels.select(labels)
         return pd.DataFrame(self.moment_array(labels)[:, :2], labels, ["mean", "sd"])
 
     def moment_array(self, labels: Iterable[str]) -> Array:
         """A row for each label: the mean, the sd, and the mean's Monte Carlo error, mostly 0."""
-        places = [self._places[label] for label in labels]
+        places = list(map(self.density.labels.place, labels))
         found = self._posterior.moments(dict.fromkeys(name for name, _ in places))
         return np.array([found[name][:, element] for name, element in places]).reshape(-1, 3)
 
@@ -146,7 +111,7 @@ class ExactPosterior(Result):
         rows, families = [], self._posterior.families
         known: dict[str, Array] = {}
         for label in labels:
-            name, element = self._places[label]
+            name, element = self.density.labels.place(label)
             if name in families and name not in known:
                 known[name] = families[name].quantiles(np.asarray(levels))
             rows.append(known[name][element] if name in known else self[label].ppf(levels))
@@ -173,12 +138,6 @@ class ExactPosterior(Result):
         """Independent draws on the unconstrained scale."""
         return self._posterior.points(count, rng)
 
-    def values(self, labels: Iterable[str], points: Array) -> Array:
-        """A column for each label, and a row for each of `points`."""
-        places = [self._places[label] for label in labels]
-        values = self.density.values(dict.fromkeys(name for name, _ in places), points)
-        return np.column_stack([values[name].reshape(len(points), -1)[:, i] for name, i in places])
-
     def sample(
         self, draws: int = 1000, *, chains: int = 1, random_seed: RandomSeed = None
     ) -> xr.DataTree:
@@ -201,7 +160,7 @@ class ExactPosterior(Result):
 
     def plot_pair(self, x: str, y: str, ax: Any = None) -> Any:
         """Contours of the joint posterior of two scalars."""
-        return plots("posterior").plot_pair(self, self._known(x), self._known(y), ax)
+        return plots("posterior").plot_pair(self, x, y, ax)
 
     def _evidence_or_reason(self) -> Evidence | str:
         try:
@@ -245,7 +204,7 @@ class Prior:
 
     def __getitem__(self, label: str) -> Any:
         owner = self._posterior
-        name, element = owner._places[owner._known(label)]
+        name, element = owner.density.labels.place(label)
         density = priors.assigned(owner.density, owner._potentials)
         graphs = density.graphs
         needed = {name} if name in graphs.free else set(graphs.reads(graphs.deterministics[name]))

@@ -19,7 +19,6 @@ from bayescheck.density.algebra.branches import Branches, components
 from bayescheck.density.algebra.program import Program
 from bayescheck.density.algebra.structure import is_concave
 from bayescheck.density.density import Density
-from bayescheck.inference.labels import labelled_draws
 from bayescheck.inference.prior import normalise
 from bayescheck.numerics.sweep import swept
 from bayescheck.reference.conjugate import conjugate
@@ -74,7 +73,7 @@ def _solved(
     if sweep is None or prior.error > 1e-9:
         return None
     points = np.concatenate([sweep.nodes, sweep.outer, sweep.quantiles(tails)])
-    values = labelled_draws(density, points[:, None])
+    values = density.labels.values(labels, points[:, None])
     rows = []
     for label in labels:
         inside, outside, ends = np.split(

@@ -16,6 +16,7 @@ from bayescheck.estimators.importance import plain_importance
 from bayescheck.estimators.target import graded, log_mean, pooled
 from bayescheck.estimators.weighing import Effort
 from bayescheck.inference.integrand import Integrand
+from bayescheck.numerics.logspace import resample
 from bayescheck.sampling.given_proposal import GivenProposal
 from bayescheck.sampling.pymc_side import log_stretch
 from bayescheck.sampling.pymc_smc import Chains, run_kernel
@@ -93,7 +94,7 @@ def sample_sir(
             "In some chain the model's density is zero at every candidate. Use more `candidates`, "
             'a `proposal` nearer the posterior, or method="smc".'
         )
-    chosen = [rng.permutation(rows[smc.resample(log_weights[rows], draws, rng)]) for rows in shares]
+    chosen = [rng.permutation(rows[resample(log_weights[rows], draws, rng)]) for rows in shares]
     log_z = np.array([log_mean(log_weights[rows]) for rows in shares])
     return _run(density, points[np.array(chosen)], log_z, replace(integral, method="sir"))
 

@@ -127,7 +127,7 @@ def _chosen_rows(
 ) -> xr.Dataset:
     """The place in `posterior.labels` of each scalar that ArviZ's own selection keeps."""
     density, arrays, start = posterior.density, {}, 0
-    for name in (*(each.name for each in density.variables), *density.deterministics):
+    for name in density.labels.names:
         node = density.node(name)
         arrays[name] = start + np.arange(node.size).reshape(1, 1, *node.shape)
         start += node.size

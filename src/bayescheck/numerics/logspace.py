@@ -1,4 +1,4 @@
-"""Sums of numbers that are held as logs."""
+"""Sums of numbers that are held as logs, and choices by weight."""
 
 import numpy as np
 
@@ -27,9 +27,17 @@ def normalised(logs: Array) -> Array:
     return np.exp(logs - log_sum(logs))
 
 
-def resampled(weights: Array, count: int) -> tuple[Array, Array]:
+def resample(log_weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """The rows that systematic resampling keeps, in order."""
+    return _at_even_steps(normalised(log_weights), count, rng.random())
+
+
+def representatives(weights: Array, count: int) -> tuple[Array, Array]:
     """Rows spread evenly over the weight, and the share of it that each stands for."""
-    levels = (np.arange(count) + 0.5) / count * weights.sum()
-    rows = np.searchsorted(np.cumsum(weights), levels).clip(max=len(weights) - 1)
-    rows, repeats = np.unique(rows, return_counts=True)
+    rows, repeats = np.unique(_at_even_steps(weights, count, 0.5), return_counts=True)
     return rows, repeats / count
+
+
+def _at_even_steps(weights: Array, count: int, offset: float) -> Array:
+    totals = np.cumsum(weights)
+    return np.searchsorted(totals, (np.arange(count) + offset) / count * totals[-1])

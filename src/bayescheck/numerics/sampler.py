@@ -8,7 +8,7 @@ import scipy
 
 from bayescheck.core.arrays import Array
 from bayescheck.numerics.lattice import Lattice
-from bayescheck.numerics.logspace import normalised, resampled
+from bayescheck.numerics.logspace import normalised, representatives
 from bayescheck.numerics.mixture import Mixture
 from bayescheck.numerics.quadrature import Integral
 
@@ -34,7 +34,7 @@ class Sampler:
         assert integral is not None
         rule, chart, size = integral.fine, integral.chart, integral.integrand.size
         # Flattened weights pick nodes from the tails too, where a bound is usually set.
-        rows = resampled(rule.weights**0.5, NODES_BOUNDED)[0]
+        rows = representatives(rule.weights**0.5, NODES_BOUNDED)[0]
         t, log_cells = chart.from_points(rule.points[rows])
         if isinstance(rule, Lattice):
             logs = rule.log_weights[rows] - size * math.log(rule.step) - rule.log_total

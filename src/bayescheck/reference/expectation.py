@@ -28,9 +28,7 @@ class _Values(Mapping[str, Array]):
         self.read: dict[str, Array] = {}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(
-            [*(each.name for each in self._density.variables), *self._density.deterministics]
-        )
+        return iter(self._density.labels.names)
 
     def __len__(self) -> int:
         return len(list(iter(self)))

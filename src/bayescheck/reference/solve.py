@@ -13,7 +13,7 @@ from bayescheck.density import forward
 from bayescheck.density.density import Density
 from bayescheck.density.families import Mass
 from bayescheck.numerics.integrand import Budget, Rule, Unbounded, Unconfirmed
-from bayescheck.numerics.logspace import resampled
+from bayescheck.numerics.logspace import representatives
 from bayescheck.numerics.quadrature import MOST_DIMENSIONS, Integral, integrate
 from bayescheck.numerics.sampler import Sampler
 from bayescheck.numerics.survey import Survey, surveyed
@@ -69,7 +69,7 @@ class Solution:
     @cached_property
     def settled_barren(self) -> dict[Layer, bool]:
         """Barren layers play no part in the evidence, so their rules are chosen late."""
-        rows, shares = resampled(self.rule.weights, NODES_CHECKED)
+        rows, shares = representatives(self.rule.weights, NODES_CHECKED)
         points, settled = self.outer.widened(self.rule.points[rows]), {}
         for layer in self.layers:
             if layer in self.outer.plan.barren:
@@ -220,7 +220,7 @@ def _carried_out(outer: Outer, tolerance: float, budget: Budget) -> Solution:
                 survey = None
                 continue
         integral, rule, error = _integrated(outer, tolerance, budget, survey)
-        rows, shares = resampled(rule.weights, NODES_CHECKED)
+        rows, shares = representatives(rule.weights, NODES_CHECKED)
         inner, changed = _inner_error(outer, rule.points[rows], shares, tolerance, budget)
         if not changed:
             return Solution(outer, integral, rule, error + inner)

@@ -15,7 +15,7 @@ from bayescheck.density.algebra.shrinking import selected
 from bayescheck.numerics.histogram import Histograms
 from bayescheck.numerics.integrand import Profile, Unconfirmed
 from bayescheck.numerics.lattice import Lattice
-from bayescheck.numerics.logspace import normalised, resampled
+from bayescheck.numerics.logspace import normalised, representatives
 from bayescheck.reference.conditional import Conditional
 
 CELLS_OF_A_PROFILE = 6000
@@ -158,7 +158,7 @@ def of_atoms(
             map(np.concatenate, zip(*each, strict=True)) for each in zip(*parts, strict=True)
         ]
         return [Table(*_tally(*each), error) for each in tallies]
-    pilot, shares = resampled(
+    pilot, shares = representatives(
         np.sqrt(weights), min(PILOT_NODES if lines else 2**14, max(8 * chunk, 8))
     )
     with np.errstate(all="ignore"):
@@ -219,7 +219,7 @@ def _global_points(conditional: Conditional) -> tuple[Array, Array, float]:
         kept = order[np.cumsum(rule.weights[order]) > 1e-6]
         if len(kept) <= MOST_NODES:
             return rule.points[kept], rule.weights[kept], 1e-4
-        rows, shares = resampled(rule.weights, MOST_NODES)
+        rows, shares = representatives(rule.weights, MOST_NODES)
         return rule.points[rows], shares, 1e-3
     most = MOST_NODES if conditional.lines else 2**26 // conditional.footprint(1.0)
     points, weights = solution.sampler.cloud(most)
@@ -227,7 +227,7 @@ def _global_points(conditional: Conditional) -> tuple[Array, Array, float]:
 
 
 def _blurred(conditional: Conditional, rule: Lattice) -> bool:
-    rows, shares = resampled(rule.weights, PILOT_NODES)
+    rows, shares = representatives(rule.weights, PILOT_NODES)
     with np.errstate(all="ignore"):
         values, weights = conditional(rule.points[rows], 1.0, 0.0)
         axes = tuple(range(1, values.ndim - 1))

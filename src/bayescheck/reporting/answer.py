@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 from bayescheck.core.arrays import Array
 from bayescheck.core.digits import to_error
 from bayescheck.core.errors import BayescheckError
+from bayescheck.core.verdicts import BEST_FIRST
 from bayescheck.density.density import Density
 from bayescheck.diagnostics.check import Check
 from bayescheck.diagnostics.fit import Draws
@@ -51,8 +53,7 @@ class Answer:
         """The exact posterior if there is one, or else the draws with the best verdict."""
         if check.exact is not None:
             return cls.of_exact(check.exact)
-        order = ("pass", "inconclusive", "fail")
-        name = min(check.fits, key=lambda each: order.index(check.verdicts[each]))
+        name = min(check.fits, key=lambda each: BEST_FIRST.index(check.verdicts[each]))
         draws = scalar_draws(check.density, check.fits[name], leading_labels(check.density))
         rows = {k: [v.mean(), v.std(), *np.quantile(v, TAILS)] for k, v in draws.items()}
         figures = pd.DataFrame.from_dict(rows, orient="index", columns=COLUMNS)
@@ -93,9 +94,9 @@ class Answer:
 
 def leading_labels(density: Density) -> list[str]:
     """Scalars and short vectors first: in a large model they are the global parameters."""
-    names = [*(each.name for each in density.variables), *density.deterministics]
-    names.sort(key=lambda name: math.prod(density.node(name).shape))
-    return [label for name in names[:MOST_LABELS] for label in density.labels(name)][:MOST_LABELS]
+    names = sorted(density.labels.names, key=lambda name: density.node(name).size)
+    labels = chain.from_iterable(map(density.labels.of, names))
+    return list(islice(labels, MOST_LABELS))
 
 
 def scalar_draws(density: Density, fit: Any, labels: Sequence[str]) -> dict[str, Array]:

@@ -1,21 +1,21 @@
 """What a report is made of. Blocks are plain data, so that other processes can make them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 
 from bayescheck.core.digits import with_error
 from bayescheck.core.findings import Finding
 from bayescheck.core.result import Outline
+from bayescheck.core.verdicts import Verdict
 
 MOST_ROWS = 30
 MOST_COLUMNS = 12
 MOST_FINDINGS = 12
 LONGEST_CELL = 300
 
-type Verdict = Literal["pass", "fail", "inconclusive"]
 type Block = str | Headline | Points | Table | Picture | Finding | Section
 
 
@@ -58,12 +58,6 @@ class Section:
     blocks: Sequence[Block]
     verdict: Verdict | None = None
     folded: bool = False
-
-
-def worst(verdicts: Iterable[Verdict | None]) -> Verdict | None:
-    given = set(verdicts)
-    order: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
-    return next((each for each in order if each in given), None)
 
 
 def table(frame: pd.DataFrame, caption: str = "") -> Table:

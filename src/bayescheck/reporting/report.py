@@ -9,8 +9,9 @@ import pandas as pd
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.progress import progress
 from bayescheck.core.result import Result
+from bayescheck.core.verdicts import worst
 from bayescheck.reporting import files, html
-from bayescheck.reporting.blocks import Block, Headline, Section, table, worst
+from bayescheck.reporting.blocks import Block, Headline, Section, table
 from bayescheck.reporting.provenance import provenance
 from bayescheck.reporting.results import blocks_of, gist_of, title_of, verdict_of
 

@@ -1,5 +1,7 @@
 """Whether a fit was made from this model and these data, by what it recorded."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import xarray as xr
 
@@ -24,7 +26,11 @@ def require_own_fit(
     Draws serve any model with the same posterior. An evidence stored beside them needs the
     `same_constant` in the log density too.
     """
-    _require_same_observations(density, fit)
+    for name in other_observations(density, fit):
+        raise BayescheckError(
+            f"The fit was made with other observations of {name!r} than the model has now. "
+            + _REMEDY
+        )
     count = int(np.clip(SECONDS_COMPARING / density.cost, 16, DRAWS_COMPARED))
     flat = points.reshape(-1, density.size)
     inside = np.flatnonzero(np.isfinite(flat).all(axis=1))
@@ -52,7 +58,8 @@ def _libraries(fit: xr.DataTree) -> set[str]:
     return {fit[name].attrs.get("inference_library", "") for name in ("posterior", "sample_stats")}
 
 
-def _require_same_observations(density: Density, fit: xr.DataTree) -> None:
+def other_observations(density: Density, fit: xr.DataTree) -> Iterator[str]:
+    """The observed variables whose values, as the fit recorded them, are not the model's."""
     recorded = group(fit, "observed_data")
     for name, ours in density.observed.items():
         if name not in recorded or recorded[name].dtype.kind not in "biuf":
@@ -61,7 +68,4 @@ def _require_same_observations(density: Density, fit: xr.DataTree) -> None:
         theirs = np.sort(recorded[name].values.astype(float), axis=None)
         ours = np.sort(ours.astype(float), axis=None)
         if ours.shape != theirs.shape or not np.allclose(ours, theirs, 1e-6, 0, equal_nan=True):
-            raise BayescheckError(
-                f"The fit was made with other observations of {name!r} than the model has now. "
-                + _REMEDY
-            )
+            yield name

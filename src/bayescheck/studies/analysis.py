@@ -14,11 +14,12 @@ from bayescheck.core.errors import BayescheckError, NoEvidence
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.core.result import Result
+from bayescheck.core.verdicts import Verdict, worst
 from bayescheck.diagnostics.check import Check, check
 from bayescheck.inference.evidence import evidence
 from bayescheck.reporting import files
 from bayescheck.reporting.answer import Answer
-from bayescheck.reporting.blocks import Block, Headline, Section, Verdict, findings, worst
+from bayescheck.reporting.blocks import Block, Headline, Section, findings
 from bayescheck.reporting.checks import check_sections
 from bayescheck.reporting.pictures import studio
 from bayescheck.reporting.results import blocks_of, verdict_of

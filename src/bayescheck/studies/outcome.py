@@ -8,19 +8,11 @@ import pandas as pd
 
 from bayescheck.core.findings import Finding
 from bayescheck.core.result import Outline, Result, jsonable
+from bayescheck.core.verdicts import Verdict, worst
 from bayescheck.inference.rows import brief
 from bayescheck.reporting import files, html
 from bayescheck.reporting.answer import SPOKEN_PRECISION
-from bayescheck.reporting.blocks import (
-    Block,
-    Headline,
-    Points,
-    Section,
-    Verdict,
-    findings,
-    table,
-    worst,
-)
+from bayescheck.reporting.blocks import Block, Headline, Points, Section, findings, table
 from bayescheck.reporting.provenance import provenance, versions
 from bayescheck.studies.analysis import Analysed, Answers
 from bayescheck.studies.plan import Study

@@ -14,9 +14,10 @@ from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.core.result import Result, jsonable
+from bayescheck.core.verdicts import worst
 from bayescheck.density.density import Density
 from bayescheck.inference.exact import ExactPosterior, exact
-from bayescheck.reporting.blocks import Block, Section, table, worst
+from bayescheck.reporting.blocks import Block, Section, table
 from bayescheck.reporting.pictures import figure_of, picture, studio
 from bayescheck.reporting.results import blocks_of, verdict_of
 from bayescheck.studies.analysis import Answers

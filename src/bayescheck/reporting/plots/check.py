@@ -11,7 +11,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.diagnostics.marginal import MarginalTest
 from bayescheck.diagnostics.outcome import Check
-from bayescheck.diagnostics.quantities import LOG_DENSITY, labels_by_name, select
+from bayescheck.diagnostics.quantities import LOG_DENSITY
 from bayescheck.diagnostics.yardstick import Yardstick
 from bayescheck.reporting.plots.style import COLOURS, EXACT, MOST_PANELS, panels, plain, returned
 
@@ -45,10 +45,10 @@ def _labels(result: Check, var_names: str | Sequence[str] | None, most: int) -> 
         ranked = table.assign(z=-table.z.abs()).sort_values(["p_value", "z"]).parameter
         chosen = set(ranked[ranked.isin(tested)].unique()[:most])
         return [label for label in tested if label in chosen]
-    wanted = select(labels_by_name(result.density), var_names)
+    wanted = result.density.labels.select(var_names)
     if not (labels := [label for label in wanted if label in tested]):
         raise BayescheckError(
-            f"{wanted[0]!r} was not compared. Name it in the `var_names` of `check` first."
+            f"None of {wanted[:3]} was compared. Name it in the `var_names` of `check` first."
         )
     return labels
 

@@ -18,7 +18,6 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.digits import from_log
 from bayescheck.core.errors import BayescheckError
 from bayescheck.inference.analysis import Analysis
-from bayescheck.inference.labels import labelled_draws
 from bayescheck.inference.rows import summarised
 from bayescheck.reporting.plots.batch import Names, selected, spans
 from bayescheck.reporting.plots.style import COLOURS, EXACT, panels, plain, returned
@@ -50,7 +49,7 @@ def probabilities(table: pd.DataFrame, ax: Any) -> Axes:
 
 
 def posteriors(analyses: Mapping[str, Analysis], var_names: Names, ax: Any) -> Any:
-    labels_of = {name: _labels(each.density) for name, each in analyses.items()}
+    labels_of = {name: each.density.labels.all for name, each in analyses.items()}
     counts = pd.Series([label for each in labels_of.values() for label in each]).value_counts(
         sort=False
     )
@@ -60,7 +59,7 @@ def posteriors(analyses: Mapping[str, Analysis], var_names: Names, ax: Any) -> A
         raise BayescheckError("The models have no parameters to plot.")
     axes = panels(len(labels), ax)
     for (name, analysis), colour, dash in zip(analyses.items(), cycle(COLOURS), cycle(DASHES)):
-        curves = _curves(analysis, [each for each in labels if each in labels_of[name]])
+        curves = _curves(analysis, [each for each in labels if each in analysis.density.labels])
         for label, (x, y, discrete) in curves.items():
             style: dict[str, Any] = {
                 "color": colour,
@@ -75,18 +74,13 @@ def posteriors(analyses: Mapping[str, Analysis], var_names: Names, ax: Any) -> A
     return returned(axes)
 
 
-def _labels(density: Any) -> list[str]:
-    names = [*density.graphs.free, *density.deterministics]
-    return [label for name in names for label in density.labels(name)]
-
-
 def _curves(analysis: Analysis, labels: list[str]) -> dict[str, tuple[Array, Array, bool]]:
     if not labels:
         return {}
     if analysis.exact:
         return {label: _exact_curve(analysis.exact[label]) for label in labels}
     points = analysis.points(0, analysis.rng("plot")).reshape(-1, analysis.density.size)
-    draws = labelled_draws(analysis.density, points)
+    draws = analysis.density.labels.values(labels, points)
     return {label: _drawn_curve(draws[label]) for label in labels}
 
 
@@ -100,7 +94,7 @@ def _exact_curve(marginal: Any) -> tuple[Array, Array, bool]:
 
 
 def _drawn_curve(draws: Array) -> tuple[Array, Array, bool]:
-    if draws.dtype.kind != "f" or not np.ptp(draws):
+    if not (draws % 1).any() or not np.ptp(draws):
         values, counts = np.unique(draws, return_counts=True)
         return values, counts / draws.size, True
     grid, heights, _ = az.kde(draws)

@@ -16,7 +16,7 @@ BINS = 120
 
 
 def plot(posterior: ExactPosterior, var_names: str | list[str] | None, ax: Any) -> Any:
-    labels = posterior.labels_of(var_names)[:MOST_PANELS]
+    labels = posterior.density.labels.select(var_names)[:MOST_PANELS]
     if not labels:
         raise BayescheckError("The model has no parameters to plot.")
     pair = len(labels) == 2 and not any(posterior[label].discrete for label in labels)
@@ -65,8 +65,10 @@ def _marginal(posterior: ExactPosterior, label: str, ax: Axes) -> None:
 
 def plot_pair(posterior: ExactPosterior, x: str, y: str, ax: Any) -> Axes:
     """The regions that hold 50%, 89% and 99% of the mass, from smoothed exact draws."""
+    points = posterior.points(CONTOUR_DRAWS, np.random.default_rng(0))
+    values = posterior.density.labels.values([x, y], points)
+    draws = np.column_stack([values[x], values[y]])
     [ax] = panels(1, ax)
-    draws = posterior.values([x, y], posterior.points(CONTOUR_DRAWS, np.random.default_rng(0)))
     # Binned after whitening, a thin ridge is smoothed along its length and not across it.
     lower, centre, upper = np.quantile(draws, [0.1, 0.5, 0.9], axis=0)
     core = draws[(np.abs(draws - centre) <= 3 * (upper - lower)).all(axis=1)]

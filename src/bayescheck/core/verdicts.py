@@ -1,0 +1,13 @@
+"""The outcome of any check."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+type Verdict = Literal["pass", "fail", "inconclusive"]
+
+BEST_FIRST: tuple[Verdict, ...] = ("pass", "inconclusive", "fail")
+
+
+def worst(verdicts: Iterable[Verdict | None]) -> Verdict | None:
+    """None stands for what tests nothing, and is returned only if there is nothing else."""
+    return max(filter(None, verdicts), key=BEST_FIRST.index, default=None)
