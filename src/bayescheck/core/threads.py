@@ -1,6 +1,7 @@
 """Work on arrays, cut into chunks and shared among the cores."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +12,13 @@ from threadpoolctl import ThreadpoolController
 
 from bayescheck.core.arrays import Array
 
-THREADS = min(os.cpu_count() or 1, 4)
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+THREADS = min(CORES, 4)
 _this_thread = threading.local()
+
+# Once a block this large has been freed, glibc keeps the memory of smaller ones for reuse
+# (mallopt(3), M_MMAP_THRESHOLD). Otherwise page faults can cost more than the arithmetic.
+np.empty(31 * 2**20, np.uint8)
 
 
 @cache
@@ -20,7 +26,8 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _mark_as_worker() -> None:
+def stay_on_one_core() -> None:
+    """For a thread, or a process's only one, whose siblings use the other cores."""
     _this_thread.is_worker = True
 
 
@@ -43,7 +50,7 @@ def in_chunks(
         # BLAS would start threads of its own, which only get in the way of these.
         with (
             _libraries().limit(limits=1, user_api="blas"),
-            ThreadPoolExecutor(THREADS, initializer=_mark_as_worker) as pool,
+            ThreadPoolExecutor(THREADS, initializer=stay_on_one_core) as pool,
         ):
             chunks = list(pool.map(run, starts))
     else:

@@ -6,7 +6,7 @@ Draws that lag or miss a mode give too low an evidence. So they are used only if
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,12 +19,13 @@ from bayescheck.diagnostics.quantities import Scope
 from bayescheck.diagnostics.standard import Standard, reference_draws, with_joint
 from bayescheck.diagnostics.yardstick import Yardstick
 from bayescheck.estimators import smc
-from bayescheck.estimators.adaptation import ROUNDS, adapt, from_modes, search_modes
-from bayescheck.estimators.automatic import automatic
+from bayescheck.estimators.adaptation import ROUNDS, adapt
+from bayescheck.estimators.automatic import Found
 from bayescheck.estimators.importance import plain_importance
 from bayescheck.estimators.proposals import Proposal, fit_proposal
 from bayescheck.estimators.target import effective_count, pooled
 from bayescheck.estimators.weighing import Effort, trial_cloud
+from bayescheck.inference.best_estimate import best_estimate
 from bayescheck.inference.integrand import Integrand
 from bayescheck.numerics.logspace import resample
 
@@ -48,8 +49,8 @@ class Sampled:
 def from_estimate(density: Density, scope: Scope, rng: np.random.Generator) -> Standard:
     try:
         with np.errstate(all="ignore"):
-            integrand = Integrand(density)
-            sampled = _confirmed(integrand, rng)
+            integrand, found = best_estimate(density, Effort(), rng)
+            sampled = _confirmed(integrand, found, rng)
             points = integrand.complete(sampled.points, rng)
     except BayescheckError as refusal:
         message = "No estimate of the posterior could be trusted to stand in for an exact one."
@@ -71,12 +72,12 @@ def from_estimate(density: Density, scope: Scope, rng: np.random.Generator) -> S
     return with_joint(standard, density, scope, points, effective)
 
 
-def _confirmed(integrand: Integrand, rng: np.random.Generator) -> Sampled:
-    truth = automatic(integrand.target, integrand.path, None, Effort(), rng)
+def _confirmed(integrand: Integrand, found: Found, rng: np.random.Generator) -> Sampled:
+    truth = found.evidence
     if not truth.reliable:
         reasons = (each.message for each in truth.findings if each.severity == "problem")
         raise BayescheckError(" ".join(["The evidence is unreliable.", *reasons]))
-    for each in _attempts(integrand, rng):
+    for each in _attempts(integrand, found, rng):
         error = math.hypot(each.error, truth.error, LOG_Z_SLACK)
         if (
             each.effective >= FEWEST_EFFECTIVE
@@ -89,15 +90,15 @@ def _confirmed(integrand: Integrand, rng: np.random.Generator) -> Sampled:
     )
 
 
-def _attempts(integrand: Integrand, rng: np.random.Generator) -> Iterator[Sampled]:
+def _attempts(integrand: Integrand, found: Found, rng: np.random.Generator) -> Iterator[Sampled]:
     """The cheapest first. Weights correct a poor proposal, where SMC's moves may fall short."""
     target, path = integrand.target, integrand.path
-    if modes := search_modes(target, rng):
-        yield from _resampled(integrand, from_modes(target, modes, rng), rng)
+    if found.weighing:
+        yield from _resampled(integrand, found.weighing.proposal, rng)
     run = smc.temper(path, smc.REPLICATES, 2 * smc.particles_for(path), rng)
     if target.smooth:
-        cloud = replace(run.cloud, scores=target.scores(run.cloud.points))
-        yield from _resampled(integrand, fit_proposal(cloud), rng)
+        adapted = adapt(target, fit_proposal(run.cloud.scored(target)), rng, ROUNDS)
+        yield from _resampled(integrand, adapted.proposal, rng)
     if run.memory <= smc.LONGEST_MEMORY:
         points = np.concatenate(run.points)
         sides = (points > np.median(points, axis=0)).T.reshape(-1, *run.points.shape[:2])
@@ -108,10 +109,9 @@ def _attempts(integrand: Integrand, rng: np.random.Generator) -> Iterator[Sample
 
 
 def _resampled(
-    integrand: Integrand, start: Proposal, rng: np.random.Generator
+    integrand: Integrand, proposal: Proposal, rng: np.random.Generator
 ) -> Iterator[Sampled]:
-    target, wanted = integrand.target, reference_draws(integrand.density)
-    proposal = adapt(target, start, rng, ROUNDS).proposal
+    target, wanted = integrand.target, reference_draws(integrand.density, integrand.target.cost)
     most = 2 ** int(math.log2(5 * wanted))
     cloud = trial_cloud(target, proposal, target.affordable(3.0, min(4096, most), most), rng)
     integral = plain_importance(cloud.log_weights, "an adapted proposal")

@@ -21,6 +21,7 @@ from bayescheck.reference.handwritten import Reference
 
 REFERENCE_DRAWS = 16_000
 MOST_REFERENCE_VALUES = 20_000_000
+SECONDS_FOR_DRAWS = 0.5
 MOST_SOLVED = 10
 """The exact marginal of a Deterministic is costly, so the rest are held against draws."""
 
@@ -51,7 +52,7 @@ def from_exact(exact: ExactPosterior, scope: Scope, rng: np.random.Generator) ->
     yardsticks = _yardsticks(marginals)
     standard = Standard(f"the exact posterior ({exact.method})", yardsticks, marginals)
     if len(scope.free) > 1 or scope.derived:
-        count = reference_draws(density)
+        count = reference_draws(density, exact.cost)
         points = exact.points(count, rng)
         standard = with_joint(standard, density, scope, points, count, exact)
     try:
@@ -96,8 +97,12 @@ def from_handwritten(
     return replace(standard, dependence=Dependence(paired, yardsticks, count) if paired else None)
 
 
-def reference_draws(density: Density) -> int:
-    return int(np.clip(MOST_REFERENCE_VALUES / density.size, 1000, REFERENCE_DRAWS))
+def reference_draws(density: Density, cost: float = 0.0) -> int:
+    """Fewer where each takes `cost` seconds; the tests allow for their number."""
+    affordable = max(SECONDS_FOR_DRAWS / (cost + density.cost), REFERENCE_DRAWS / 4)
+    return int(
+        np.clip(min(MOST_REFERENCE_VALUES / density.size, affordable), 1000, REFERENCE_DRAWS)
+    )
 
 
 def with_joint(

@@ -130,8 +130,7 @@ def _gaps(cloud: Cloud, trial: Adapted) -> list[Proposal]:
 
 
 def _refit(target: Target, proposal: Proposal, cloud: Cloud, gaps: list[Proposal]) -> Proposal:
-    cloud = cloud[np.isfinite(cloud.log_weights)]
-    cloud = replace(cloud, scores=target.scores(cloud.points))
+    cloud = cloud[np.isfinite(cloud.log_weights)].scored(target)
     if isinstance(proposal, Blend):
         log_shares = special.log_softmax(proposal.log_parts(cloud.points), axis=0)
         log_masses = special.log_softmax(log_sum(cloud.log_weights + log_shares, axis=1))

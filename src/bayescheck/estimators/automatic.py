@@ -4,7 +4,7 @@ Posterior draws, climbs from the prior and tempered particles look for mass inde
 one finds that the proposal does not cover becomes a new part of it.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,6 +36,14 @@ SCOUTING_SECONDS = 1.5
 MOST_SCOUTS = 3
 
 
+@dataclass(frozen=True)
+class Found:
+    """`weighing` has the proposal and points behind the estimate, if it is a reliable one's."""
+
+    evidence: Evidence
+    weighing: Weighing | None = None
+
+
 def adaptive_importance(
     target: Target, path: Path, effort: Effort, rng: np.random.Generator
 ) -> Evidence:
@@ -50,10 +58,10 @@ def adaptive_importance(
 
 def automatic(
     target: Target, path: Path, draws: Draws | None, effort: Effort, rng: np.random.Generator
-) -> Evidence:
+) -> Found:
     if not target.smooth:
         run = smc.temper(path, smc.REPLICATES, smc.particles_for(path), rng)
-        return smc.smc_evidence(target, run, effort, rng)
+        return Found(smc.smc_evidence(target, run, effort, rng))
     modes = search_modes(target, rng)
     adapted: Adapted | None
     if draws is not None:
@@ -73,11 +81,11 @@ def automatic(
         findings = (Finding("problem", message, remedy), *estimate.findings)
         estimate = replace(estimate, reliable=False, findings=findings)
     if estimate.reliable:
-        return estimate
+        return Found(estimate, weighing)
     # With all the modes covered, a path from the proposal is much shorter than from the prior.
     if not unseen and target.size > 50:
         path = Path.from_proposal(adapted.proposal, target)
-    return _by_smc(target, path, estimate, effort, rng)
+    return Found(_by_smc(target, path, estimate, effort, rng))
 
 
 def _from_modes(target: Target, modes: list[Mode], rng: np.random.Generator) -> Adapted | None:
@@ -158,7 +166,7 @@ def _scouted(
 def _with_scouts(
     target: Target, adapted: Adapted | None, scouts: Cloud, rng: np.random.Generator
 ) -> Adapted:
-    proposal: Proposal = fit_proposal(replace(scouts, scores=target.scores(scouts.points)))
+    proposal: Proposal = fit_proposal(scouts.scored(target))
     if adapted is not None:
         proposal = blended([adapted.proposal, proposal], np.zeros(2))
     return adapt(target, proposal, rng, ROUNDS)

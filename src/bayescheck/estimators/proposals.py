@@ -1,14 +1,14 @@
 """Densities to draw from, and the choice of one that fits weighted points."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 from scipy import optimize, special
 
 from bayescheck.core.arrays import Array
-from bayescheck.estimators.target import effective_count
+from bayescheck.estimators.target import Target, effective_count
 from bayescheck.numerics.layers import Weights
 from bayescheck.numerics.logspace import log_sum
 from bayescheck.numerics.mixture import Mixture
@@ -55,6 +55,9 @@ class Cloud:
         cloud = Cloud(self.points, self.log_density, log_weights, self.scores, self.independence)
         useful = log_weights >= log_weights.max() - 18
         return cloud if useful.all() else cloud[useful]
+
+    def scored(self, target: Target) -> "Cloud":
+        return replace(self, scores=target.scores(self.points))
 
     def misfit(self, log_proposal: Array) -> float:
         """The variance, under the target, of the log ratio of target to proposal."""

@@ -119,8 +119,7 @@ def smc_evidence(
     target: Target, run: Tempered, effort: Effort, rng: np.random.Generator
 ) -> Evidence:
     tempered = _tempering_estimate(run)
-    cloud = replace(run.cloud, scores=target.scores(run.cloud.points))
-    proposal = adapt(target, fit_proposal(cloud), rng, ROUNDS).proposal
+    proposal = adapt(target, fit_proposal(run.cloud.scored(target)), rng, ROUNDS).proposal
     sharp = importance(weigh_and_mend(target, proposal, effort, rng), effort)
     # Particles that lag make the tempering estimate too low, so only a higher one counts against.
     missed = tempered.log_z - sharp.log_z > 3.5 * np.hypot(tempered.error, sharp.error)

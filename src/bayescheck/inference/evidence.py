@@ -18,11 +18,12 @@ from bayescheck.core.progress import progress
 from bayescheck.core.seeds import RandomSeed, generator
 from bayescheck.density.density import Density
 from bayescheck.estimators import smc
-from bayescheck.estimators.automatic import adaptive_importance, automatic
+from bayescheck.estimators.automatic import adaptive_importance
 from bayescheck.estimators.bridge import Draws, bridge
 from bayescheck.estimators.laplace import laplace
 from bayescheck.estimators.weighing import Effort
 from bayescheck.inference import particle_runs
+from bayescheck.inference.best_estimate import best_estimate
 from bayescheck.inference.exact import solve
 from bayescheck.inference.integrand import Integrand
 from bayescheck.inference.prior import normalise
@@ -161,10 +162,9 @@ class _Job:
         require_own_fit(self.density, self.fit, self._points, same_constant=same_constant)
         return self._points
 
-    def _split(self, points: Array) -> Draws:
+    def _split(self, integrand: Integrand, points: Array) -> Draws:
         resampled = self.fit is not None and bool(self.fit["posterior"].attrs.get("resampled"))
-        reduced = self.integrand.reduce(points, self.rng)
-        return Draws.split(self.integrand.target, reduced, resampled)
+        return Draws.split(integrand.target, integrand.reduce(points, self.rng), resampled)
 
     def _stored(self, sampler: str) -> Evidence | None:
         stored = None if self.fit is None else stored_integral(self.fit, sampler)
@@ -174,13 +174,14 @@ class _Job:
         return stored
 
     def auto(self) -> Evidence:
-        target = self.integrand.target
-        try:
-            draws = None if self.fit is None else self._split(self._points)
-        except BayescheckError:
-            draws = None  # Too few or stuck: this method can do without them.
+        def draws_of(integrand: Integrand) -> Draws | None:
+            try:
+                return None if self.fit is None else self._split(integrand, self._points)
+            except BayescheckError:
+                return None  # Too few or stuck: this method can do without them.
+
         effort = replace(self.effort, seconds=0.2)
-        return automatic(target, self.integrand.path, draws, effort, self.rng)
+        return best_estimate(self.density, effort, self.rng, draws_of)[1].evidence
 
     def bridge(self) -> Evidence:
         target = self.integrand.target
@@ -188,7 +189,7 @@ class _Job:
             points = sample_nuts(self.density, self.rng, self.progressbar).points
         else:
             points = self.own_points()
-        return bridge(target, self._split(points), self.effort, self.rng)
+        return bridge(target, self._split(self.integrand, points), self.effort, self.rng)
 
     def importance(self) -> Evidence:
         if self.proposal is not None:

@@ -102,9 +102,7 @@ class ExactPosterior(Result):
 
     def moment_array(self, labels: Iterable[str]) -> Array:
         """A row for each label: the mean, the sd, and the mean's Monte Carlo error, mostly 0."""
-        places = list(map(self.density.labels.place, labels))
-        found = self._posterior.moments(dict.fromkeys(name for name, _ in places))
-        return np.array([found[name][:, element] for name, element in places]).reshape(-1, 3)
+        return self._posterior.moments(list(map(self.density.labels.place, labels)))
 
     def quantiles(self, labels: Iterable[str], levels: Any) -> Array:
         """A row for each label, and a column for each level."""
@@ -133,6 +131,11 @@ class ExactPosterior(Result):
         return _summaries().summary(
             self, var_names, filter_vars, coords, kind, fmt, ci_prob, ci_kind, round_to
         )
+
+    @property
+    def cost(self) -> float:
+        """Rough seconds for one draw."""
+        return sum(each.outer.plan.rest.cost for each in self._posterior.solutions)
 
     def points(self, count: int, rng: np.random.Generator) -> Array:
         """Independent draws on the unconstrained scale."""

@@ -1,13 +1,12 @@
 """A model's density as the estimators take it: plain functions of arrays."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
-from bayescheck.core.arrays import Array, LogDensity
-from bayescheck.core.errors import BayescheckError, NoExactAnswer
+from bayescheck.core.arrays import Array
+from bayescheck.core.errors import BayescheckError
 from bayescheck.density import forward
 from bayescheck.density.density import Density
 from bayescheck.density.families import Mass
@@ -16,12 +15,10 @@ from bayescheck.estimators.smc import spread_over_cells
 from bayescheck.estimators.target import Leaves, Target
 from bayescheck.inference.prior import normalise, prior_draws
 from bayescheck.numerics.transport import Transport
-from bayescheck.reference.solve import sum_out_discrete
+from bayescheck.reference.collapsed import Collapsed
 
 MOST_ESTIMATED = 5000
 """Proposals hold dense matrices with a row and a column for each parameter."""
-
-type Completion = Callable[[Array, np.random.Generator], Array]
 
 
 class Integrand:
@@ -31,10 +28,10 @@ class Integrand:
     integral is the same whatever their roles.
     """
 
-    def __init__(self, density: Density) -> None:
+    def __init__(self, density: Density, collapsed: Collapsed | None = None) -> None:
         self.density = density.with_potentials(None)
-        self._summed = _summed_out(self.density)
-        self.kept = np.ones(density.size, bool) if self._summed is None else ~density.discrete
+        self._collapsed = collapsed or Collapsed.without_discrete(self.density)
+        self.kept = self._collapsed.kept if self._collapsed else np.ones(density.size, bool)
         if self.kept.sum() > MOST_ESTIMATED:
             raise BayescheckError(
                 f"The model has {density.size:,} parameters, and the estimators take at most "
@@ -43,10 +40,7 @@ class Integrand:
 
     @cached_property
     def target(self) -> Target:
-        density, size = self.density, int(self.kept.sum())
-
-        def starts(count: int, rng: np.random.Generator) -> Array:
-            return density.starts(count, rng)[:, self.kept]
+        density, size, starts = self.density, int(self.kept.sum()), self.density.starts
 
         def gradient(points: Array) -> Array:
             return density.gradient(points)  # Its graph is built only if it is called.
@@ -54,13 +48,18 @@ class Integrand:
         def rounded(points: Array) -> Array:
             return density.log_density(np.where(density.discrete, points.round(), points))
 
-        if self._summed is not None:
-            log_density = self._summed[0]
-            return Target(log_density, size, getattr(log_density, "cost", density.cost), starts)
+        if collapsed := self._collapsed:
+            return Target(collapsed.log_density, size, collapsed.cost, collapsed.starts)
         if density.discrete.any():
             return Target(rounded, size, density.cost, starts, smooth=False)
         return Target(
-            density.log_density, size, density.cost, starts, gradient, True, _leaves(density)
+            density.log_density,
+            size,
+            density.cost,
+            density.starts,
+            gradient,
+            True,
+            _leaves(density),
         )
 
     def reduce(self, points: Array, rng: np.random.Generator) -> Array:
@@ -68,8 +67,8 @@ class Integrand:
         return spread_over_cells(points[..., self.kept], self.density.discrete[self.kept], rng)
 
     def complete(self, points: Array, rng: np.random.Generator) -> Array:
-        """Points of the path, with a draw of any parameters that were summed out."""
-        return points if self._summed is None else self._summed[1](points, rng)
+        """Points of the path, with a draw of any parameters that were integrated out."""
+        return self._collapsed.completed(points, rng) if self._collapsed else points
 
     @cached_property
     def prior(self) -> Path:
@@ -98,20 +97,13 @@ class Integrand:
         """From the prior where that can serve, else from a wide Normal."""
         if not self.target.smooth:
             return self.prior
-        if self._summed is None:
+        if self._collapsed is None:
             with suppress(BayescheckError):
                 return self.prior
         starts = self.target.starts(1024, np.random.default_rng(0))
         low, middle, high = np.quantile(starts, [0.1, 0.5, 0.9], axis=0)
         wide = Transport.gaussian(middle, np.diag((high - low) / 2 + 1e-12))
         return Path.from_proposal(wide, self.target)
-
-
-def _summed_out(density: Density) -> tuple[LogDensity, Completion] | None:
-    if density.discrete.any() and not density.discrete.all():
-        with suppress(NoExactAnswer):
-            return sum_out_discrete(density)
-    return None
 
 
 def _leaves(density: Density) -> Leaves | None:

@@ -11,10 +11,11 @@ from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.density.density import Density
 from bayescheck.estimators import smc
-from bayescheck.estimators.automatic import adaptive_importance, automatic
+from bayescheck.estimators.automatic import adaptive_importance
 from bayescheck.estimators.importance import plain_importance
 from bayescheck.estimators.target import graded, log_mean, pooled
 from bayescheck.estimators.weighing import Effort
+from bayescheck.inference.best_estimate import best_estimate
 from bayescheck.inference.integrand import Integrand
 from bayescheck.numerics.logspace import resample
 from bayescheck.sampling.given_proposal import GivenProposal
@@ -72,7 +73,7 @@ def pymc_smc_integral(
     if count < 2:
         finding = Finding("problem", "One chain gives no error bar.", "Run several.")
         return replace(estimate, findings=(finding,))
-    return _confirmed(estimate, automatic(integrand.target, integrand.path, None, Effort(), rng))
+    return _confirmed(estimate, best_estimate(integrand.density, Effort(), rng)[1].evidence)
 
 
 def sample_sir(

@@ -128,6 +128,24 @@ class Factors:
         bottom = solve_lower(self.corner, bottom - self.coupling.swapaxes(1, 2) @ top)
         return np.concatenate([top, bottom], axis=1)
 
+    def near_diagonal(self, reach: int) -> Array:
+        """Entry [count, i, k] is that at (i, i + k) of the band's inverse, for k up to `reach`.
+
+        Takahashi's equations give these from each other alone, and are themselves a banded
+        triangular system (Erisman and Tinney, Communications of the ACM 18, 1975).
+        """
+        count, inner, depth = self.root.shape
+        span = max(reach + 1, depth)
+        system = np.zeros((count, inner, span, (depth - 1) * span + 1))
+        system[..., 0] = self.root[..., :1]
+        for m, k in np.ndindex(depth - 1, span):
+            later = min(m + 1, k) * span + abs(m + 1 - k) - k
+            system[:, :, k, later] += self.root[..., m + 1]
+        sides = np.zeros((count, inner, span))
+        sides[..., 0] = 1 / self.root[..., 0]
+        flat = count, inner * span, -1
+        return _band_solve(system.reshape(flat), sides.reshape(flat), "T").reshape(sides.shape)
+
     def colour(self, white: Array) -> Array:
         """L^-T `white`, which turns standard Normals into draws with the matrix as precision."""
         top, bottom = np.split(white, [self.arrow.inner], axis=1)

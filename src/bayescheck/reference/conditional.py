@@ -15,8 +15,9 @@ from bayescheck.density.algebra.pointwise import substituted
 from bayescheck.density.algebra.program import Program
 from bayescheck.density.algebra.shrinking import selected
 from bayescheck.density.algebra.structure import Dependence
+from bayescheck.reference.affine import Affine
 from bayescheck.reference.enumeration import Enumeration
-from bayescheck.reference.gaussian import Affine, Gaussian
+from bayescheck.reference.gaussian import Gaussian
 from bayescheck.reference.groups import Groups
 from bayescheck.reference.pool import Layer, marks
 from bayescheck.reference.solve import Solution

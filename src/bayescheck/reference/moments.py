@@ -79,7 +79,7 @@ def _live(rule: Rule) -> tuple[Array, Array]:
 def _rule(conditional: Conditional) -> Rule:
     """The coarser rule, if it is plenty for a parameter that is costly at each node."""
     integral = conditional.solution.integral
-    if integral is not None and conditional.lines and integral.error < 2e-6:
+    if integral is not None and conditional.lines and integral.error < 5e-5:
         return integral.coarse
     return conditional.solution.rule
 

@@ -16,9 +16,10 @@ from bayescheck.density.algebra.program import Program
 from bayescheck.density.density import Density, Variable
 from bayescheck.density.families import Mass
 from bayescheck.density.parameters import family, parameters
+from bayescheck.reference.affine import Affine
 from bayescheck.reference.closed import ClosedForm, Family
 from bayescheck.reference.conjugate import use_of
-from bayescheck.reference.gaussian import Affine, Gaussian, quadratic_variables
+from bayescheck.reference.gaussian import Gaussian, quadratic_variables
 from bayescheck.reference.outer import Outer
 from bayescheck.reference.plans import whole
 

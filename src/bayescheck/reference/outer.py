@@ -73,7 +73,7 @@ class Outer:
             self.log_density,
             self.size,
             cost,
-            self._starts,
+            lambda count: self.starts(count, np.random.default_rng(0)),
             self._searched(),
             self._concave,
             self._switches(switches),
@@ -102,11 +102,9 @@ class Outer:
         per_start = plan.rest.cost + drawing + 3e-8 * density.size
         return int(np.clip(seconds / per_start, FEWEST_STARTS, MOST_STARTS))
 
-    def _starts(self, count: int) -> Array:
-        needed, rng = self._drawn_names, np.random.default_rng(0)
-
+    def starts(self, count: int, rng: np.random.Generator) -> Array:
         def drawn(part: Array) -> list[Array]:
-            full = forward.redrawn(self.density, self.widened(part), needed, rng)
+            full = forward.redrawn(self.density, self.widened(part), self._drawn_names, rng)
             return [full[:, self.plan.outer].T]
 
         return in_chunks(drawn, np.zeros((count, self.size)), self._chunk, False)[0].T

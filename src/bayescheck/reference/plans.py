@@ -51,6 +51,11 @@ class Plan:
     def has_groups(self) -> bool:
         return any(isinstance(layer, Groups) for layer in self.layers)
 
+    @property
+    def windows(self) -> list[Layer]:
+        """The layers that list only some of their states."""
+        return [each for each in self.layers if isinstance(each, Enumeration) and each.windowed]
+
     def eliminated(self, layer: Layer, rest: Pool) -> "Plan":
         outer = np.setdiff1d(self.outer, layer.members)
         return replace(self, rest=rest.with_layer(layer), outer=outer, layers=(*self.layers, layer))
@@ -65,7 +70,7 @@ def plans(density: Density, blocks: bool) -> tuple[list[Plan], int]:
     found, fewest = [], len(start.outer)
     try:
         for plan in (
-            _candidates(density, start) if blocks else filter(None, [summed(density, start)])
+            candidates(density, start) if blocks else filter(None, [summed(density, start)])
         ):
             fewest = min(fewest, len(plan.outer))
             if len(plan.outer) <= MOST_DIMENSIONS and not density.discrete[plan.outer].any():
@@ -93,7 +98,8 @@ def _crossed_in_prior(density: Density, switches: list[Node]) -> bool:
     return changes_sign(Program([concat(switches)])(points)[0])
 
 
-def _candidates(density: Density, start: Plan) -> Iterator[Plan]:
+def candidates(density: Density, start: Plan, most: int = MOST_DIMENSIONS) -> Iterator[Plan]:
+    """`most` is how many parameters may be set aside in the search for groups."""
     has_discrete = bool(density.discrete[start.outer].any())
     if not has_discrete:
         yield start
@@ -109,7 +115,7 @@ def _candidates(density: Density, start: Plan) -> Iterator[Plan]:
         if plan is not None:
             if route:
                 yield plan
-            yield from _grouped(plan)
+            yield from _grouped(plan, most)
 
 
 def whole(density: Density, factors: tuple[str, ...]) -> Plan:
@@ -210,16 +216,16 @@ def _clusters(pool: Pool, columns: Array) -> list[Array]:
     ]
 
 
-def _grouped(plan: Plan) -> Iterator[Plan]:
+def _grouped(plan: Plan, most: int) -> Iterator[Plan]:
     """Set the best connected parameters aside, one by one, until the others fall into groups."""
     if len(plan.outer) < 2:
         return
     uses = plan.rest.depends[:, plan.outer]
-    if np.diff(uses.indptr).max(initial=0) > MOST_DIMENSIONS + 2:
+    if np.diff(uses.indptr).max(initial=0) > most + 2:
         return
     meets = sparse.csr_array(uses.T @ uses)
     local, widest = np.ones(len(plan.outer), bool), 3
-    for _ in range(min(MOST_DIMENSIONS + 1, len(plan.outer) - 1)):
+    for _ in range(min(most + 1, len(plan.outer) - 1)):
         links = np.where(local, meets @ (local * 1.0), -1)
         if links.max() < widest and len(clusters := _clusters(plan.rest, plan.outer[local])):
             widest = clusters[-1].shape[1]

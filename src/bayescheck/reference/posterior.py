@@ -1,12 +1,15 @@
 """The exact posterior of a density: the product of those of its separate parts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.density.algebra import nodes
+from bayescheck.density.algebra.nodes import Node
+from bayescheck.density.algebra.shrinking import selected
 from bayescheck.density.density import Density
 from bayescheck.numerics.integrand import Budget
 from bayescheck.reference.closed import ClosedForm, Family
@@ -18,6 +21,7 @@ from bayescheck.reference.solve import Solution, default_tolerance, solved
 from bayescheck.reference.tables import Table
 
 MOST_NAMED = 4
+SHORTEST_STRETCH = 512
 
 
 def _abridged(items: list[str]) -> list[str]:
@@ -53,7 +57,7 @@ class Posterior:
             name: family for form in self.closed for name, family in form.families.items()
         }
         self._quantities: dict[frozenset[str], Quantities] = {}
-        self._moments: dict[str, Array] = {}
+        self._moments: dict[tuple[str, int], Array] = {}
         self._tables: dict[str, list[Callable[[], Table]]] = {}
         self._marginals: dict[tuple[str, int], Any] = {}
 
@@ -96,22 +100,39 @@ class Posterior:
             [name] if name in graphs.free else graphs.reads(graphs.deterministics[name])
         )
 
-    def moments(self, names: Iterable[str]) -> dict[str, Array]:
-        """For each name, (3, elements): means, sds, and the Monte Carlo error of the means."""
-        names = list(names)
-        together: dict[Quantities, list[str]] = {}
-        for name in (each for each in names if each not in self._moments):
+    @cached_property
+    def _in_a_block_with(self) -> dict[str, list[str]]:
+        """Variables of one layer share most of the work on their moments."""
+        layers = ((each.density, layer) for each in self.solutions for layer in each.layers)
+        blocks = [density.names_in(layer.members) for density, layer in layers]
+        return {name: block for block in blocks for name in block}
+
+    def moments(self, places: Sequence[tuple[str, int]]) -> Array:
+        """For each name and element: the mean, the sd, and the Monte Carlo error of the mean."""
+        # A long Deterministic is worked out in stretches, as they are asked for.
+        stretch = max(self.density.size, SHORTEST_STRETCH)
+        together: dict[Quantities, dict[tuple[str, int], Node]] = {}
+        wanted = dict.fromkeys((name, at - at % stretch) for name, at in places)
+        for name, _ in list(wanted):
+            wanted |= dict.fromkeys((each, 0) for each in self._in_a_block_with.get(name, ()))
+        for name, start in wanted:
+            if (name, start) in self._moments:
+                continue
             if name in self.families:
-                found = self.families[name].moments()
-                self._moments[name] = np.vstack([found, np.zeros(found.shape[1])])
-            else:
-                together.setdefault(self._quantities_of(name), []).append(name)
-        for quantities, group in together.items():
-            parts = [quantities.density.node(name) for name in group]
-            ends = np.cumsum([part.size for part in parts])[:-1]
-            results = np.split(quantities.moments(nodes.concat(parts)), ends, axis=1)
-            self._moments.update(zip(group, results, strict=True))
-        return {name: self._moments[name] for name in names}
+                found = self.families[name].moments()[:, start : start + stretch]
+                self._moments[name, start] = np.vstack([found, np.zeros(found.shape[1])])
+                continue
+            quantities = self._quantities_of(name)
+            node = quantities.density.node(name)
+            if node.size > stretch:
+                node = selected(node, node.shape, np.arange(node.size)[start : start + stretch])
+            together.setdefault(quantities, {})[name, start] = node
+        for quantities, parts in together.items():
+            ends = np.cumsum([part.size for part in parts.values()])[:-1]
+            results = np.split(quantities.moments(nodes.concat(parts.values())), ends, axis=1)
+            self._moments.update(zip(parts, results, strict=True))
+        rows = [self._moments[name, at - at % stretch][:, at % stretch] for name, at in places]
+        return np.reshape(rows, (-1, 3))
 
     def marginal(self, name: str, element: int) -> Any:
         if (name, element) not in self._marginals:
@@ -123,13 +144,13 @@ class Posterior:
             return self.families[name].marginal(element)
 
         def moments() -> tuple[float, float]:
-            mean, sd, _ = self.moments([name])[name][:, element]
+            mean, sd, _ = self.moments([(name, element)])[0]
             return float(mean), float(sd)
 
         graphs = self.density.graphs
         dtype = (graphs.random | graphs.deterministics)[name].dtype
         if dtype == "bool":
-            chance, _, error = self.moments([name])[name][:, element]
+            chance, _, error = self.moments([(name, element)])[0]
             masses = np.array([1 - chance, chance])
             return Discrete(np.array([0.0, 1.0]), masses, moments, max(3 * error, self.error))
         if name not in self._tables:

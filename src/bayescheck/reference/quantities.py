@@ -24,6 +24,7 @@ SECONDS = 10.0
 TABLES_AT_ONCE = 512
 MOST_DRAWS = 2**18
 MOST_DRAWN_NUMBERS = 2**25
+MOST_HELD = 2**23
 # One draw with more than this share of a sum shows a moment that is infinite, or as good as.
 DOMINANT = 0.02
 
@@ -85,11 +86,13 @@ class Quantities:
         node = nodes.flat(node)
         result = np.zeros((3, node.size))
         for rows, route in self._routes(node):
-            if route is None:
-                program = Program([selected(node, node.shape, rows)])
-                result[:, rows] = sampled_moments(program(self.points)[0].astype(float))
-            else:
-                result[:2, rows] = moments(route)
+            points = self.points if route is None else route.solution.rule.points
+            for some in _batches(len(rows), MOST_HELD // len(points) + 1):
+                if route is None:
+                    program = Program([selected(node, node.shape, rows[some])])
+                    result[:, rows[some]] = sampled_moments(program(points)[0].astype(float))
+                else:
+                    result[:2, rows[some]] = moments(route.only(some))
         return result
 
     def tables(self, node: Node, whole: bool) -> list[Callable[[], Table]]:
@@ -98,12 +101,16 @@ class Quantities:
         ways: dict[int, Callable[[], Table]] = {}
         for rows, route in self._routes(node):
             # Elements that need the same grids share them; others are made only when asked for.
-            together = TABLES_AT_ONCE if route and route.lines else 8
-            for start in range(0, len(rows), together):
-                chosen = np.arange(start, min(start + together, len(rows)))
+            shared = route is not None and route.layers
+            together = max(TABLES_AT_ONCE, self.density.size // 4) if shared else 8
+            for chosen in _batches(len(rows), max(together, len(rows) // TABLES_AT_ONCE)):
                 batch = _Batch(self, node, rows[chosen], route, chosen, whole)
                 ways |= {int(row): partial(batch.table, k) for k, row in enumerate(rows[chosen])}
         return [ways[row] for row in range(node.size)]
+
+
+def _batches(count: int, length: int) -> list[Array]:
+    return np.split(np.arange(count), range(length, count, length))
 
 
 @dataclass
@@ -129,7 +136,9 @@ class _Batch:
     @cached_property
     def _tables(self) -> list[Table]:
         if self.route is not None:
-            return tables.of_conditional(self.route.only(self.chosen), self._has_pmf)
+            return tables.of_conditional(
+                self.route.only(self.chosen), self._has_pmf, self.node.size
+            )
         points, program, size = self.owner.points, Program([self._own]), len(self.rows)
         return tables.of_atoms(
             lambda at: (program(at)[0].astype(float), np.ones((size, len(at)))),

@@ -1,13 +1,13 @@
 """Carrying out a plan: the quadrature, and the check of each inner rule at its nodes."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from bayescheck.core.arrays import Array, LogDensity
+from bayescheck.core.arrays import Array
 from bayescheck.core.errors import DivergentIntegral, NoExactAnswer
 from bayescheck.density import forward
 from bayescheck.density.density import Density
@@ -75,7 +75,7 @@ class Solution:
             if layer in self.outer.plan.barren:
                 error = _settled(self.density, layer, points, shares, 1e-7, Budget(math.inf))[0]
                 settled[layer] = error < 1e-5
-            points = _filled([layer], points, np.random.default_rng(0))
+            points = filled([layer], points, np.random.default_rng(0))
         return settled
 
     def completed(self, points: Array, rng: np.random.Generator) -> Array:
@@ -86,10 +86,10 @@ class Solution:
                     f"The tail of {_names(self.density, layer.members)} is too long to enumerate, "
                     "so there are no exact draws. Remove it from the model, or sample it forward."
                 )
-        return _filled(self.layers, self.outer.widened(points), rng)
+        return filled(self.layers, self.outer.widened(points), rng)
 
 
-def _filled(layers: Sequence[Layer], points: Array, rng: np.random.Generator) -> Array:
+def filled(layers: Sequence[Layer], points: Array, rng: np.random.Generator) -> Array:
     for layer in layers if len(points) else ():
         points = layer.drawn(points, rng)
     return points
@@ -201,7 +201,7 @@ def _divergence(density: Density, plan: Plan, error: Unbounded) -> str:
 
 def _carried_out(outer: Outer, tolerance: float, budget: Budget) -> Solution:
     plan, survey = outer.plan, None
-    windows = [each for each in plan.layers if isinstance(each, Enumeration) and each.windowed]
+    windows = plan.windows
     while True:
         survey = survey or _first_survey(outer, windows, tolerance, budget)
         if plan.layers and survey is not None:
@@ -214,14 +214,14 @@ def _carried_out(outer: Outer, tolerance: float, budget: Budget) -> Solution:
             )
             near = near[np.isfinite(outer.log_density(near))]
             if (
-                _inner_error(outer, near, np.full(len(near), 1 / len(near)), tolerance, budget)[1]
+                inner_error(outer, near, np.full(len(near), 1 / len(near)), tolerance, budget)[1]
                 and windows
             ):
                 survey = None
                 continue
         integral, rule, error = _integrated(outer, tolerance, budget, survey)
         rows, shares = representatives(rule.weights, NODES_CHECKED)
-        inner, changed = _inner_error(outer, rule.points[rows], shares, tolerance, budget)
+        inner, changed = inner_error(outer, rule.points[rows], shares, tolerance, budget)
         if not changed:
             return Solution(outer, integral, rule, error + inner)
         survey = None if windows else survey
@@ -259,7 +259,7 @@ def _integrated(
     return None, Rule(nowhere, value, float(value[0])), outer.rounding(nowhere[0])
 
 
-def _inner_error(
+def inner_error(
     outer: Outer, points: Array, shares: Array, tolerance: float, budget: Budget
 ) -> tuple[float, bool]:
     """The layers' error at weighted points, and whether a rule had to be refined to get there."""
@@ -274,7 +274,7 @@ def _inner_error(
             names = _names(outer.density, layer.members)
             raise Unconfirmed(f"the inner integral over {names} does not settle")
         total, changed = total + error, changed or refined
-        points = _filled([layer], points, np.random.default_rng(0))
+        points = filled([layer], points, np.random.default_rng(0))
     return total, changed
 
 
@@ -298,25 +298,3 @@ def _settled(
         if error <= allowed or stuck or not layer.refine():
             return error, bool(errors)
         errors.append(error)
-
-
-class _Marginalised:
-    """A log density of the continuous columns, with its `cost` in seconds for a point."""
-
-    def __init__(self, outer: Outer) -> None:
-        self._log_density, self.cost = outer.log_density, outer.plan.rest.cost
-
-    def __call__(self, points: Array) -> Array:
-        return self._log_density(points)
-
-
-def sum_out_discrete(
-    density: Density,
-) -> tuple[LogDensity, Callable[[Array, np.random.Generator], Array]]:
-    """The density of the continuous parameters, and a way to draw the discrete ones given those."""
-    plan = summed(density, whole(density, density.factors))
-    if plan is None or any(isinstance(each, Enumeration) and each.windowed for each in plan.layers):
-        names = _names(density, np.flatnonzero(density.discrete))
-        raise NoExactAnswer(f"{names} cannot be summed out: there are too many states. Use SMC.")
-    outer = Outer(density, plan)
-    return _Marginalised(outer), lambda at, rng: _filled(plan.layers[::-1], outer.widened(at), rng)

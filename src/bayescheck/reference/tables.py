@@ -186,9 +186,10 @@ def _tallied(values: Array, probabilities: Array, weights: Array) -> list[tuple[
     return [_tally(*pair) for pair in zip(values, masses, strict=True)]
 
 
-def of_conditional(conditional: Conditional, whole: bool) -> list[Table]:
+def of_conditional(conditional: Conditional, whole: bool, siblings: int) -> list[Table]:
+    """Its elements are some of `siblings`; the more of those, the fewer points each gets."""
     solution, node = conditional.solution, conditional.node
-    points, weights, error = _global_points(conditional)
+    points, weights, error = _global_points(conditional, siblings)
     lines, atoms = conditional.lines, np.clip(ATOMS / node.size, 2**12, 2**14)
     step = float(
         np.clip(12 / (atoms / len(points)) ** (1 / max(lines, 1)), 0.01, 0.3 if lines < 2 else 0.4)
@@ -205,7 +206,7 @@ def of_conditional(conditional: Conditional, whole: bool) -> list[Table]:
     )
 
 
-def _global_points(conditional: Conditional) -> tuple[Array, Array, float]:
+def _global_points(conditional: Conditional, siblings: int) -> tuple[Array, Array, float]:
     """The rule's nodes if the conditional blurs the gaps between them, or else Sobol points."""
     solution = conditional.solution
     rule, outer = solution.rule, solution.outer
@@ -221,7 +222,8 @@ def _global_points(conditional: Conditional) -> tuple[Array, Array, float]:
             return rule.points[kept], rule.weights[kept], 1e-4
         rows, shares = representatives(rule.weights, MOST_NODES)
         return rule.points[rows], shares, 1e-3
-    most = MOST_NODES if conditional.lines else 2**26 // conditional.footprint(1.0)
+    most = min(2**26 // conditional.footprint(1.0), max(2**24 // siblings, 2**14))
+    most = MOST_NODES if conditional.lines else most
     points, weights = solution.sampler.cloud(most)
     return points, weights, 0.5 * len(points) ** (-0.5 - 0.5 / (outer.size + 1))
 

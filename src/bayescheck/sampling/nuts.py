@@ -1,6 +1,5 @@
 """NUTS by nutpie, compiled once for each model; by `pm.sample` where nutpie cannot serve."""
 
-import os
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -16,6 +15,7 @@ from pytensor.gradient import NullTypeGradError
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.progress import progress
 from bayescheck.core.seeds import child_seed
+from bayescheck.core.threads import CORES
 from bayescheck.density.datatree import SAMPLE_DIMS
 from bayescheck.density.density import Density
 from bayescheck.sampling import nutpie_models, pymc_side
@@ -61,7 +61,7 @@ def sample_nuts(
         except (NotImplementedError, NullTypeGradError):
             return _by_pymc(density, seed, progressbar, settings)
         # Chains that call back into Python would only wait for each other.
-        cores = min(chains, os.cpu_count() or 1) if native else 1
+        cores = min(chains, CORES) if native else 1
         return _by_nutpie(density, model, seed, progressbar, {"cores": cores} | settings)
 
 

@@ -12,14 +12,15 @@ from contextlib import contextmanager
 
 from threadpoolctl import threadpool_limits
 
+from bayescheck.core.threads import CORES, stay_on_one_core
+
 MOST_WORKERS = 8
 
 
 @contextmanager
 def workers(jobs: int, cores: int | None) -> Iterator[Executor | None]:
     """An executor, or None where one process is all that would be used."""
-    usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    count = min(jobs, cores or min(usable, MOST_WORKERS))
+    count = min(jobs, cores or min(CORES, MOST_WORKERS))
     if count < 2:
         yield None
         return
@@ -42,6 +43,7 @@ def _settle_in() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     sys.stdout = sys.stderr
     threadpool_limits(1)
+    stay_on_one_core()
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

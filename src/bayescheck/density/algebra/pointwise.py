@@ -125,6 +125,8 @@ def _before_gather(node: Node) -> Node | None:
     if len(arrays) != 1 or arrays[0].op != "gather":
         return None
     source = arrays[0].inputs[0]
+    if source.op == "linear" and source.size == node.size:
+        return None  # Only reshaped, and its rows should stay in sight for pooling.
     if source.size > node.size and not (node.op in ("log", "sub") and _has_plain_log(source)):
         return None
     inputs = [source if each.shape else each for each in node.inputs]

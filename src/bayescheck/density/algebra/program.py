@@ -14,6 +14,7 @@ CHUNK_ELEMENTS = 2**15
 # NumPy's inner loop runs over the batch, so a batch of a few is slower than one alone.
 SHORTEST_CHUNK = 48
 MOST_CHUNK_ELEMENTS = 2**19
+MOST_IN_A_RECURRENCE = 2**22
 SECONDS_WORTH_A_THREAD = 0.004
 
 # Rough nanoseconds for one element. They steer budgets, which must not depend on a clock.
@@ -74,6 +75,10 @@ class Program:
         self.chunk = min(chunk, max(MOST_CHUNK_ELEMENTS // max(sizes), 1))
         if self.chunk < SHORTEST_CHUNK // 2 and not matrices:
             self.chunk = 1
+        # A long recurrence is many small steps, and Python's share of each falls with the chunk.
+        wanted = min(int(self.overhead / self.cost), MOST_IN_A_RECURRENCE // max(sizes))
+        self.chunk = max(self.chunk, wanted) if len(varying) > max(sizes) else self.chunk
+        self.cost += self.overhead / self.chunk / 2
         self.opaque = any(node.op in ("opaque", "random") for node in varying)
 
     def once(self, columns: Any, rng: np.random.Generator | None = None) -> list[Array]:

@@ -4,19 +4,21 @@ This finds sufficient statistics where they exist, so that many observations cos
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from bayescheck.core.arrays import Array
 from bayescheck.density.algebra import nodes
+from bayescheck.density.algebra.least_squares import Design, Effect, classes_of
 from bayescheck.density.algebra.nodes import Node, constant, gather
 from bayescheck.density.algebra.pointwise import apply, reapply
 
 FEWEST_ROWS = 16
 # Deeper than this lies a recurrence, whose history is shared and should stay so.
 DEPTH = 24
+MOST_EFFECTS = 8
 
 
 @dataclass(frozen=True)
@@ -101,8 +103,7 @@ def _equal_rows(parts: list[Node], shape: nodes.Shape, rows: Array) -> tuple[Arr
         else:
             keys = [_rows_of(node, shape, rows)]
         for key in keys:
-            codes = pd.factorize(key, use_na_sentinel=False)[0]
-            classes = pd.factorize(classes * (codes.max() + 1) + codes)[0]
+            classes = classes_of(classes, key)
             if classes.max() >= 0.7 * len(rows):
                 break
     if classes.max() >= 0.7 * len(rows):
@@ -125,15 +126,13 @@ def _pooled_squares(node: Node, rows: Array, weights: Array) -> list[Term] | Non
     if not (np.all(np.isfinite(weights)) and weights.max() < 0):
         return None
     data, mean = np.broadcast_to(residual.inputs[0].value, shape).ravel()[rows], residual.inputs[1]
-    design = _design(mean, shape, rows) if scale.size == 1 and mean.size > 1 else None
-    if design is not None and 1.5 * sum(each.size for each in design[1]) < len(rows):
-        blocks, unknowns, shift = design
-        table = np.column_stack([*blocks, data - shift]) * np.sqrt(-weights)[:, None]
-        factor = np.linalg.qr(table, mode="r")
-        fitted = nodes.linear(factor[:, :-1].copy(), nodes.concat(unknowns), (len(factor),))
-        standard = apply("div", apply("sub", constant(factor[:, -1]), fitted), nodes.flat(scale))
-        return [Term(apply("square", standard), -np.ones(len(factor)))]
     classes, first = _equal_rows([mean, scale], shape, rows)
+    design = _design(mean, shape, rows) if scale.size == 1 and mean.size > 1 else None
+    if design is not None and len(design.effects) <= MOST_EFFECTS:
+        residuals = (design + Design(-data)) * np.sqrt(-weights)
+        if few := residuals.condensed(min(0.7 * len(rows), len(first) - 1)):
+            standard = apply("div", few, nodes.flat(scale))
+            return [Term(apply("square", standard), -np.ones(few.size))]
     if len(first) == len(rows):
         return None
     totals = np.bincount(classes, weights)
@@ -147,24 +146,40 @@ def _pooled_squares(node: Node, rows: Array, weights: Array) -> list[Term] | Non
     return [Term(apply("square", standard), totals), *shrunk(Term(precision, spreads))]
 
 
-def _design(
-    node: Node, shape: nodes.Shape, rows: Array, depth: int = 0
-) -> tuple[list[Array], list[Node], Array] | None:
-    """`node` as dense blocks times unknowns, plus a fixed shift."""
+def _design(node: Node, shape: nodes.Shape, rows: Array, depth: int = 0) -> Design | None:
+    """`node` as a linear function of smaller nodes."""
+    zeros, ones = np.zeros(len(rows)), np.ones(len(rows))
     if node.fixed:
-        return ([], [], np.broadcast_to(node.value, shape).ravel()[rows]) if node.finite else None
+        return Design(np.broadcast_to(node.value, shape).ravel()[rows]) if node.finite else None
     if node.size == 1:
-        return [np.ones((len(rows), 1))], [node], np.zeros(len(rows))
-    if (product := _product(node, shape)) and not sparse.issparse(product.detail):
-        block = product.detail[_rows_of(node, shape, rows)]
-        return [block], [product.inputs[0]], np.zeros(len(rows))
+        return Design(zeros, ((ones[:, None], node),))
+    if product := _product(node, shape):
+        block, unknowns = product.detail[_rows_of(node, shape, rows)], product.inputs[0]
+        if not sparse.issparse(block):
+            return Design(zeros, ((block, unknowns),))
+        return _of_sparse(sparse.csr_array(block), unknowns)
+    if node.op == "gather":
+        return Design(zeros, (), (Effect(node.inputs[0], _rows_of(node, shape, rows), ones),))
+    if node.size < np.prod(shape):
+        return Design(zeros, (), (Effect(node, _flat_positions(node, shape)[rows], ones),))
     scales = node.op == "mul" and node.inputs[0].fixed
     if depth > 4 * DEPTH or not (scales or node.op in ("add", "sub")):
         return None
     a, b = (_design(each, shape, rows, depth + 1) for each in node.inputs)
     if a is None or b is None:
         return None
-    if scales:
-        return [block * a[2][:, None] for block in b[0]], b[1], a[2] * b[2]
-    sign = 1.0 if node.op == "add" else -1.0
-    return a[0] + [sign * block for block in b[0]], a[1] + b[1], a[2] + sign * b[2]
+    return b * a.shift if scales else a + (b if node.op == "add" else b * -ones)
+
+
+def _of_sparse(matrix: Any, unknowns: Node) -> Design | None:
+    """An effect for each row's first entry, another for its second, and so on."""
+    counts = np.diff(matrix.indptr)
+    if not 0 < counts.max() <= MOST_EFFECTS:
+        return None
+    effects = []
+    for place in range(counts.max()):
+        entries, held = (matrix.indptr[:-1] + place).clip(max=matrix.nnz - 1), counts > place
+        effects.append(
+            Effect(unknowns, matrix.indices[entries] * held, matrix.data[entries] * held)
+        )
+    return Design(np.zeros(len(counts)), (), tuple(effects))

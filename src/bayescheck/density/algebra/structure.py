@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class Dependence:
     def __init__(self, size: int) -> None:
         self.size = size
         self._known: dict[Node, Any] = {}
+        self._unions: dict[tuple[int, int], tuple[Any, Any, Any]] = {}
 
     def __call__(self, node: Node) -> Any:
         if node not in self._known:
@@ -51,6 +53,16 @@ class Dependence:
             return self._known[node]
         return self._rows(node, np.broadcast_to(nodes.positions(node.shape), shape))
 
+    def _union(self, one: Any, other: Any) -> Any:
+        """A recurrence soon uses nothing new, and its steps then share one pattern."""
+        key = id(one), id(other)
+        if key not in self._unions:
+            both = one + other
+            same = (each for each in (one, other) if each.nnz == both.nnz)
+            # The two are held, so that their ids stay theirs.
+            self._unions[key] = next(same, both), one, other
+        return self._unions[key][0]
+
     def _mixed(self, node: Node, matrix: Any) -> Any:
         return sparse.csr_array(matrix).astype(bool) @ self._known[node]
 
@@ -62,7 +74,7 @@ class Dependence:
         varying = [each for each in node.inputs if not each.fixed]
         if node.pointwise:
             patterns = [self._spread(each, node.shape) for each in varying]
-            return sum(patterns[1:], patterns[0])
+            return reduce(self._union, patterns)
         source = node.inputs[-1] if node.inputs else node
         match node.op:
             case "gather" | "broadcast":

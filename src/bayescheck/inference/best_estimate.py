@@ -1,0 +1,44 @@
+"""The automatic estimate of a model's integral, over as few parameters as pays."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from bayescheck.core.errors import BayescheckError
+from bayescheck.density.density import Density
+from bayescheck.estimators.automatic import Found, automatic
+from bayescheck.estimators.bridge import Draws
+from bayescheck.estimators.weighing import SECONDS_FOR_TOL, Effort
+from bayescheck.inference.integrand import Integrand
+from bayescheck.numerics.integrand import Unconfirmed
+from bayescheck.reference.collapsed import Collapsed
+
+
+def best_estimate(
+    density: Density,
+    effort: Effort,
+    rng: np.random.Generator,
+    draws_of: Callable[[Integrand], Draws | None] = lambda integrand: None,
+) -> tuple[Integrand, Found]:
+    """`draws_of` gives the user's posterior draws, as points of an integrand."""
+
+    def estimate(integrand: Integrand) -> Found:
+        return automatic(integrand.target, integrand.path, draws_of(integrand), effort, rng)
+
+    if collapsed := Collapsed.if_quicker(density):
+        collapsed.budget.seconds += 2 * SECONDS_FOR_TOL * bool(effort.tol or effort.draws)
+        # Whatever goes wrong here, the whole density is still there to be estimated.
+        with suppress(Unconfirmed, BayescheckError):
+            collapsed.widen_windows()
+            while (found := estimate(integrand := Integrand(density, collapsed))).weighing:
+                cloud, evidence = found.weighing.cloud, found.evidence
+                error, refined = collapsed.error_at(cloud.points, cloud.weights.values)
+                if not refined:
+                    route = f"{collapsed.description}; {evidence.route}"
+                    evidence = replace(evidence, error=evidence.error + error, route=route)
+                    collapsed.budget.seconds = np.inf  # The caller may draw from it.
+                    return integrand, replace(found, evidence=evidence)
+    integrand = Integrand(density)
+    return integrand, estimate(integrand)
