@@ -12,7 +12,9 @@ from bayescheck.estimators.proposals import (
     Cloud,
     Proposal,
     blended,
+    costed,
     count_parts,
+    fit_gaussians,
     fit_proposal,
     fit_transport,
     tempering_step,
@@ -28,6 +30,7 @@ MENDINGS = 2
 THIN, UNSEEN = np.log(40), np.log(1000)
 """Log weights, against the mean, where a proposal is thin and where it all but never goes."""
 MOST_PARTS = 64
+FEW_NORMALS = (1, 2, 4)
 NEGLIGIBLE_LOG_MASS = 16.0
 PATCH_UP_TO_SIZE = 12
 GAP_WEIGHT = np.log(15)
@@ -88,6 +91,33 @@ def adapt(
         if trial.efficiency > enough and not gaps:
             return replace(trial, proposal=proposal, settled=True)
     return best
+
+
+def simplified(target: Target, adapted: Adapted, rng: np.random.Generator) -> Adapted:
+    """A few Normals in place of many parts, if they give more effective points in a second.
+
+    They are judged on draws of all the parts, so a mode that they leave out counts against them.
+    """
+    if count_parts(adapted.proposal) <= 2:
+        return adapted
+    cloud = trial_cloud(target, adapted.proposal, target.affordable(0.1, 256, 8192), rng)
+    cloud = cloud[np.isfinite(cloud.log_weights)]
+    if not effective_count(cloud.log_weights) > 50 * target.size:
+        return adapted
+    log_shares, weights = special.log_softmax(cloud.log_weights), cloud.weights.values
+
+    def judged(proposal: Proposal) -> Adapted:
+        trial = replace(adapted, proposal=proposal)
+        log_weights = trial.log_weights(cloud.points, cloud.log_density)
+        return replace(trial, efficiency=float(np.exp(-log_sum(log_shares + log_weights))))
+
+    def rate(each: Adapted) -> float:
+        return each.efficiency / costed(target, each.proposal).seconds_per_draw
+
+    fitted = (judged(fit_gaussians(cloud.points, weights, count)) for count in FEW_NORMALS)
+    best = max(fitted, key=rate)
+    as_even = best.efficiency > adapted.efficiency / 2
+    return best if as_even and rate(best) > 2 * rate(judged(adapted.proposal)) else adapted
 
 
 def weigh_and_mend(

@@ -20,6 +20,7 @@ from bayescheck.estimators.adaptation import (
     adapt,
     from_modes,
     search_modes,
+    simplified,
     weigh_and_mend,
     with_modes,
 )
@@ -27,8 +28,8 @@ from bayescheck.estimators.bridge import Draws, bridged, proposal_from
 from bayescheck.estimators.importance import importance
 from bayescheck.estimators.particles import Path
 from bayescheck.estimators.proposals import Cloud, Proposal, blended, fit_proposal
-from bayescheck.estimators.target import Target, unchecked_modes
-from bayescheck.estimators.weighing import Effort, Weighing
+from bayescheck.estimators.target import Target, effective_count, unchecked_modes
+from bayescheck.estimators.weighing import Effort, Weighing, trial_cloud
 from bayescheck.numerics.modes import Mode
 
 POOR_EFFICIENCY = 0.1
@@ -69,10 +70,11 @@ def automatic(
         adapted = with_modes(target, adapted, modes, rng, ROUNDS)
     else:
         adapted = _from_modes(target, modes, rng)
-    adapted, unseen = _scouted(target, path, adapted, len(modes) > 1, rng)
+    adapted, unseen = _scouted(target, path, adapted, modes, rng)
     if adapted.efficiency < 4 * POOR_EFFICIENCY:
         # Adapting has then taken long, and it is worth matching with more points.
-        effort = replace(effort, seconds=4 * effort.seconds)
+        effort = replace(effort, seconds=3 * effort.seconds)
+        adapted = simplified(target, adapted, rng)
     weighing = weigh_and_mend(target, adapted.proposal, effort, rng)
     estimate = _weighed(weighing, draws, effort)
     if unseen:
@@ -89,13 +91,19 @@ def automatic(
 
 
 def _from_modes(target: Target, modes: list[Mode], rng: np.random.Generator) -> Adapted | None:
-    """None if the modes lead nowhere, as when the density peaks in a neck that holds no mass."""
+    """None if the modes lead nowhere, as points along a ridge do, or a neck that holds no mass."""
     if not modes:
         return None
-    start = adapt(target, from_modes(target, modes, rng), rng, rounds=4)
+    proposal = from_modes(target, modes, rng)
+    can_scout = _scouting_seconds(target) < 4 * SCOUTING_SECONDS
+    if can_scout and len(modes) > 2:
+        trial = trial_cloud(target, proposal, 2048, rng)
+        if effective_count(trial.log_weights) < 10:
+            return None
+    start = adapt(target, proposal, rng, rounds=4)
     if start.settled and start.efficiency > 0.8:
         return start
-    funnel = target.leaves is not None and _scouting_seconds(target) < 4 * SCOUTING_SECONDS
+    funnel = target.leaves is not None and can_scout
     if start.efficiency == 0 or (funnel and not start.settled):
         return None
     adapted = adapt(target, start.proposal, rng, ROUNDS)
@@ -134,11 +142,11 @@ def _by_smc(
 
 
 def _scouted(
-    target: Target, path: Path, adapted: Adapted | None, suspect: bool, rng: np.random.Generator
+    target: Target, path: Path, adapted: Adapted | None, modes: list[Mode], rng: np.random.Generator
 ) -> tuple[Adapted, float]:
     """Send out tempered particles until a fresh set finds nothing new; else the share that did."""
     seconds = _scouting_seconds(target)
-    allowed = SCOUTING_SECONDS * (20 if suspect else 1)
+    allowed = SCOUTING_SECONDS * (20 if len(modes) > 1 else 1)
     if adapted is not None and seconds > allowed and adapted.efficiency > POOR_EFFICIENCY / 10:
         return adapted, 0.0
     for remaining in reversed(range(MOST_SCOUTS)):
@@ -149,7 +157,9 @@ def _scouted(
                 raise
             return adapted, 0.0
         if adapted is None:
-            adapted = _with_scouts(target, None, scouts, rng)
+            adapted = with_modes(
+                target, _with_scouts(target, None, scouts, rng), modes, rng, ROUNDS
+            )
             continue
         log_weights = adapted.log_weights(scouts.points, scouts.log_density)
         unseen = float(np.mean(log_weights > UNSEEN))

@@ -108,11 +108,12 @@ def _normals(parts: Sequence[Proposal]) -> dict[int, Transport]:
     return found if len(found) > 2 else {}
 
 
-def extra_seconds(proposal: Proposal) -> float:
-    """What a point costs beyond a single part's share, reckoned."""
+def costed(target: Target, proposal: Proposal) -> Target:
+    """The target, with what a point of `proposal` costs beyond a single part's share."""
     parts = proposal.parts if isinstance(proposal, Blend) else (proposal,)
     normals = len(_normals(parts))
-    return 3e-8 * normals + 1.5e-7 * max(len(parts) - normals - 1, 0)
+    maps = max(len(parts) - normals - 1, 0)
+    return replace(target, cost=target.cost + 4e-8 * normals + (1e-7 + 3e-8 * target.size) * maps)
 
 
 def blended(parts: Sequence[Proposal], log_masses: Array) -> Proposal:
@@ -153,7 +154,7 @@ def fit_proposal(cloud: Cloud, transport: Transport | None = None, most: int = 3
     for count in candidates:
         if misfit < GOOD_FIT or failures > (2 if size <= 3 else 0):
             break
-        clusters = _gaussians(cloud.points, weights.values, count)
+        clusters = fit_gaussians(cloud.points, weights.values, count)
         log_proposal = clusters.log_density(cloud.points)
         score = weights.values @ log_proposal - 1.5 * count * per_component / weights.effective
         failures += 1
@@ -162,7 +163,7 @@ def fit_proposal(cloud: Cloud, transport: Transport | None = None, most: int = 3
     return best
 
 
-def _gaussians(points: Array, weights: Array, count: int) -> Proposal:
+def fit_gaussians(points: Array, weights: Array, count: int) -> Proposal:
     mixture = Mixture.fit(points, weights, count, freedom=100)
     parts = map(Transport.gaussian, mixture.centres, mixture.factors)
     return blended(list(parts), np.log(mixture.weights))

@@ -1,14 +1,14 @@
 """Importance weights on randomised Sobol points, extended until an error is small enough."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from arviz_stats.base import array_stats
 
 from bayescheck.core.arrays import EPSILON, Array
 from bayescheck.core.findings import Finding
-from bayescheck.estimators.proposals import Cloud, Proposal, extra_seconds
+from bayescheck.estimators.proposals import Cloud, Proposal, costed
 from bayescheck.estimators.target import Target, effective_count, log_mean
 from bayescheck.numerics.sobol_streams import SobolStreams
 
@@ -37,9 +37,8 @@ class Effort:
         if self.draws is not None:
             count = 2 ** int(np.ceil(np.log2(max(self.draws, 2 * STREAMS))))
         else:
-            costed = replace(target, cost=target.cost + extra_seconds(proposal))
-            most = 2**18 if self.seconds > 0.5 else 2**16
-            count = costed.affordable(self.seconds, target.affordable(1.0, 256, 4096), most)
+            least, most = target.affordable(1.0, 256, 4096), 2**19 if self.seconds > 0.5 else 2**16
+            count = costed(target, proposal).affordable(self.seconds, least, most)
         return Weighing(target, proposal, count, rng)
 
     def wants_more(self, error: float, count: int, target: Target) -> bool:

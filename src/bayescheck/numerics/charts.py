@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from bayescheck.core.arrays import Array, LogDensity
 from bayescheck.numerics.modes import Mode
@@ -14,18 +14,23 @@ from bayescheck.numerics.modes import Mode
 BEND = 3.5
 HALF_LOG_TAU = float(np.log(2 * np.pi) / 2)
 SECOND_BEND = 9.0
+LINE_REACH = 9.0
+RATES = np.linspace(1, 2, 21)
+HIGHEST_RATE = 3.5
 
 
 @dataclass(frozen=True)
 class Axis:
     """t(z), a sum of arcsinh terms: one unit of t resolves each centre at its own scale.
 
-    An axis with `heavy` tails is bent a second time, so that few steps cover many decades.
+    An axis with `heavy` tails is bent a second time, so that few steps cover many decades. One
+    with a `rate` above 1 takes that many more steps throughout, for a skewed or steep density.
     """
 
     centres: Array
     scales: Array
     heavy: bool = False
+    rate: float = 1.0
 
     @classmethod
     def resolving(cls, centres: Array, scales: Array) -> Self:
@@ -42,10 +47,12 @@ class Axis:
 
     def forward(self, z: Array) -> Array:
         t = self._once_bent(z)
-        return SECOND_BEND * np.arcsinh(t / SECOND_BEND) if self.heavy else t
+        return self.rate * (SECOND_BEND * np.arcsinh(t / SECOND_BEND) if self.heavy else t)
 
     def slope(self, z: Array) -> Array:
-        slope = (1 / np.hypot(self.scales, (z[..., None] - self.centres) / BEND)).sum(axis=-1)
+        slope = (self.rate / np.hypot(self.scales, (z[..., None] - self.centres) / BEND)).sum(
+            axis=-1
+        )
         return slope / np.hypot(1, self._once_bent(z) / SECOND_BEND) if self.heavy else slope
 
     @cached_property
@@ -57,6 +64,7 @@ class Axis:
 
     def backward(self, t: Array) -> Array:
         if len(self.centres) == 1:
+            t = t / self.rate
             t = SECOND_BEND * np.sinh(t / SECOND_BEND) if self.heavy else t
             return self.centres[0] + BEND * self.scales[0] * np.sinh(t / BEND)
         z = np.interp(t, *self._table)
@@ -118,6 +126,27 @@ class Chart:
         axes = (replace(a, heavy=bool(h)) for a, h in zip(self.axes, heavy, strict=True))
         return replace(self, axes=tuple(axes))
 
+    def for_step(self, log_density: LogDensity, mode: Mode, step: float, error: float) -> Self:
+        """The chart with each axis's rate such that `step` errs by `error` on a line of it.
+
+        The trapezoidal rule's error is the Fourier transform at 2 pi / step.
+        """
+        size = len(self.axes)
+        t = np.arange(-LINE_REACH, LINE_REACH, step / (2 * RATES[-1]))
+        lines = self.from_points(mode.point[None])[0] + np.eye(size)[:, None] * t[:, None]
+        points, log_cells = self.to_points(lines.reshape(-1, size))
+        logs = (log_density(points) + log_cells).reshape(size, -1)
+        # Faded out, or the ends of the line would pass for jumps.
+        masses = special.softmax(logs - (1.5 * t / LINE_REACH) ** 8, axis=1)
+        errors = 2 * np.abs(masses @ np.exp(2j * np.pi / step * np.outer(t, RATES)))
+        rates = (_rate_needed(np.log(each / error + 1e-300)) for each in errors)
+        axes = (replace(axis, rate=rate) for axis, rate in zip(self.axes, rates, strict=True))
+        return replace(self, axes=tuple(axes))
+
+    @property
+    def rates(self) -> Array:
+        return np.array([axis.rate for axis in self.axes])
+
     @cached_property
     def log_volume(self) -> float:
         return float(np.log(np.diag(self.shear)).sum())
@@ -142,6 +171,17 @@ class Chart:
     def _log_cells(self, z: Array) -> Array:
         slopes = (axis.slope(each) for axis, each in zip(self.axes, z.T, strict=True))
         return self.log_volume - np.log(list(slopes)).sum(axis=0)
+
+
+def _rate_needed(log_excess: Array) -> float:
+    """From the log of the error over that allowed at each of RATES; beyond those, by its slope."""
+    highest = np.maximum.accumulate(log_excess[::-1])[::-1]
+    if not highest[-1] > 0:
+        return float(RATES[np.argmax(highest <= 0)])
+    fall = (highest[0] - highest[-1]) / np.ptp(RATES)
+    needed = RATES[-1] + highest[-1] / (fall + 1e-9)
+    # So slow a fall comes of a kink, which no affordable rate would cure.
+    return 1.0 if needed > 2 * HIGHEST_RATE else float(min(needed, HIGHEST_RATE))
 
 
 def _inverse(shear: Array) -> Array:

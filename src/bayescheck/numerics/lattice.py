@@ -46,7 +46,8 @@ class Lattice(Rule):
         """The share of the mass that may lie beyond the fringe, if the tails are a Cauchy's."""
         weights = self.weights
         return float(
-            weights[self.fringe].sum() * (1 + BEND / self.step) + weights[self.at_cliff].sum()
+            weights[self.fringe].sum() * (1 + BEND * self.chart.rates.max() / self.step)
+            + weights[self.at_cliff].sum()
         )
 
     def profile(self) -> Profile:

@@ -156,13 +156,14 @@ class Skew:
         return cls(h0 - h2, scale, square, cube)
 
     def to_base(self, values: Array, features: Features) -> tuple[Array, Array]:
-        # The one real root of the cubic, in its hyperbolic form.
+        # The one real root of the cubic is a sinh(arcsinh(x) / 3); this form of it is quicker.
         inflection = -self.square / (3 * self.cube)
         slope = 1 + self.square * inflection
         height = self.shift + self.scale * self._cubic(inflection)
         width = 2 * np.sqrt(slope / (3 * self.cube))
-        angle = np.arcsinh((values - height) * (3 / (self.scale * slope * width)))
-        base = inflection + width * np.sinh(angle / 3)
+        x = (values - height) * (3 / (self.scale * slope * width))
+        root = np.exp(np.log(np.sqrt(x * x + 1) + np.abs(x)) * (1 / 3))
+        base = inflection + width / 2 * np.copysign(root - 1 / root, x)
         return base, self._log_slope(base)
 
     def from_base(self, values: Array, features: Features) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ show, and its panels are halved until their highest Legendre coefficients are sm
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -18,6 +18,8 @@ from bayescheck.numerics.logspace import log_sum, log_sums
 from bayescheck.numerics.modes import Mode
 
 NODES = {1: 16, 2: 14, 3: 11, 4: 9}
+MANY_KINKS, NODES_BETWEEN_KINKS = 20, 7
+EVEN_NODES = np.linspace(-6.6, 6.6, 25)
 _HALF_EDGES = np.array([2.5, 5.5, 10.0, 17.0, 28.0, 45.0, 75.0, 120.0])
 EDGES = np.concatenate([-_HALF_EDGES[::-1], [0.0], _HALF_EDGES])
 AROUND_A_MODE = np.array([-200.0, -30.0, -8.0, -3.0, 0.0, 3.0, 8.0, 30.0, 200.0])
@@ -75,8 +77,18 @@ class Nested:
         self.size = self.integrand.size
         self.factors = [mode.factor(self.order) for mode in self.modes]
         self.origin, self.shear = self.modes[0].point[self.order], self.factors[0]
-        self.abscissae, self.weights = _lobatto(NODES[self.size])
-        self.to_series = np.linalg.inv(legendre.legvander(self.abscissae, NODES[self.size] - 1))
+        switches = self.integrand.switches
+        uses = np.zeros((0, self.size), bool) if switches is None else switches.uses[:, self.order]
+        # A switch cuts the lines of the last coordinate that it uses.
+        self._cuts = [
+            np.flatnonzero(uses[:, level] & ~uses[:, level + 1 :].any(axis=1))
+            for level in range(self.size)
+        ]
+        self._rules = [
+            _Lobatto.of(NODES[self.size] if len(cuts) < MANY_KINKS else NODES_BETWEEN_KINKS)
+            for cuts in self._cuts
+        ]
+        self._ends_smoothly = len(uses) > 0 and not len(self._cuts[-1]) and len(self.modes) == 1
 
     def run(self, log_guess: float) -> Panels:
         """`log_guess` is about the log of the integral, and says what is negligible."""
@@ -108,9 +120,11 @@ class Nested:
             values = self.integrand.log_density(self._points(t)) + log_slopes
             return values, _Leaves(np.arange(len(t)), t[:, :0], values)
         totals, parts = [], []
+        evenly = self._ends_smoothly and t.shape[1] == self.size - 1
+        lines = self._even_lines if evenly else self._lines
         for start in range(0, len(t), LINES_AT_ONCE):
             rows = slice(start, start + LINES_AT_ONCE)
-            total, leaves = self._lines(t[rows], floors[rows] - LOG_LENGTH - log_slopes[rows])
+            total, leaves = lines(t[rows], floors[rows] - LOG_LENGTH - log_slopes[rows])
             totals.append(total + log_slopes[rows])
             line = leaves.line + start
             parts.append(_Leaves(line, leaves.t, leaves.log_weights + log_slopes[line]))
@@ -135,25 +149,28 @@ class Nested:
             lines.append(near.repeat(len(steps)))
             edges.append(BEND * np.arcsinh(gaps.ravel() / self.shear[level, level] / BEND))
         line, edge = _in_order(np.concatenate(lines), np.concatenate(edges))
-        switches = self.integrand.switches
-        if switches is None:
+        switches, rows = self.integrand.switches, self._cuts[level]
+        if switches is None or not len(rows):
             return line, edge
-        uses = switches.uses[:, self.order]
-        rows = np.flatnonzero(uses[:, level] & ~uses[:, level + 1 :].any(axis=1))
 
         def values(line: Array, t: Array) -> Array:
-            self.budget.spend(2e-4 + len(t) * (4e-9 * len(uses) + NODE_SECONDS))
+            self.budget.spend(2e-4 + len(t) * (4e-9 * len(switches.uses) + NODE_SECONDS))
             return switches.values(self._points(np.column_stack([prefixes[line], t])))[rows]
 
-        return _in_order(*crossings(values, line, edge, len(rows))) if len(rows) else (line, edge)
+        return _in_order(*crossings(values, line, edge, len(rows)))
 
     def _lines(self, prefixes: Array, floors: Array) -> tuple[Array, _Leaves]:
         """The log integral along the line of each prefix, to `tolerance` or to its floor."""
-        count = len(prefixes)
+        count, rule = len(prefixes), self._rules[prefixes.shape[1]]
         edge_line, edge = self._edges(prefixes)
         inside = edge_line[1:] == edge_line[:-1]
         home, starts, ends = edge_line[1:][inside], edge[:-1][inside], edge[1:][inside]
+        before = self.budget.seconds
         awake = self._worth_waking(prefixes, floors, home, starts, ends)
+        if not prefixes.shape[1] and before < math.inf:
+            # The midpoints show what a line costs at least, so a hopeless run can end here.
+            lines = awake.sum() * len(rule.nodes) * (3 if self.stretch == 1 else 1)
+            self.budget.require(lines * (before - self.budget.seconds) / len(home))
         # Each panel of `todo` is (first-cut panel that it lies in, start, end).
         todo = np.flatnonzero(awake), starts[awake], ends[awake]
         done = np.full(count, -np.inf)
@@ -165,20 +182,20 @@ class Nested:
             if not len(parent):
                 return done, _Leaves.joined(parts)
             line, half = home[parent], (end - start) / 2
-            t = (start + half)[:, None] + half[:, None] * self.abscissae
+            t = (start + half)[:, None] + half[:, None] * rule.nodes
             owners = line.repeat(t.shape[1])
             values, leaves = self._values(
                 np.column_stack([prefixes[owners], t.ravel()]), floors[owners]
             )
             values = values.reshape(t.shape)
-            log_rule = np.log(half[:, None] * self.weights)
+            log_rule = np.log(half[:, None] * rule.weights)
             masses = log_sum(values + log_rule, axis=1)
             totals = np.logaddexp(done, log_sums(masses, line, count))[line]
             allowed = np.maximum(
                 totals + math.log(self.tolerance / self.size / 4),
                 np.minimum(floors[line] - math.log(4), totals - 3),
             )
-            good = self._errors(values, masses) <= allowed
+            good = self._errors(rule, values, masses) <= allowed
             good |= _highest_hidden(values) + np.log(2 * half) < floors[line] - 25
             good |= half < 1e-14 * (1 + np.abs(start))
             done = np.logaddexp(done, log_sums(masses[good], line[good], count))
@@ -209,6 +226,33 @@ class Nested:
             )
         raise Unconfirmed("the quadrature did not settle on one of its lines")
 
+    def _even_lines(self, prefixes: Array, floors: Array) -> tuple[Array, _Leaves]:
+        """As `_lines`, by the trapezoidal rule, which needs a third of the nodes on a smooth peak.
+
+        Its error is the Fourier transform at 2 pi / step, which is at most about the square of that
+        at half the frequency. A line that fails this, or has mass at an end, goes to the panels.
+        """
+        t, step = EVEN_NODES * self.stretch, (EVEN_NODES[1] - EVEN_NODES[0]) * self.stretch
+        line = np.arange(len(prefixes)).repeat(len(t))
+        places = np.column_stack([prefixes[line], np.tile(t, len(prefixes))])
+        logs = self._values(places, floors[line])[0].reshape(-1, len(t)) + math.log(step)
+        totals = log_sum(logs, axis=1)
+        shares = np.exp(logs - totals[:, None])
+        errors = np.abs(shares @ np.exp(0.9j * np.pi * t / step)) ** 2 + 3 * shares[:, [0, -1]].sum(
+            1
+        )
+        allowed = np.maximum(self.tolerance / self.size, np.exp(np.minimum(floors - totals, -3)))
+        good = errors <= allowed / 4
+        parts = [
+            _Leaves(line, places[:, -1:], logs.ravel()).where(
+                (good[:, None] & (logs > floors[:, None] - 14)).ravel()
+            )
+        ]
+        if len(others := np.flatnonzero(~good)):
+            totals[others], leaves = self._lines(prefixes[others], floors[others])
+            parts.append(replace(leaves, line=others[leaves.line]))
+        return totals, _Leaves.joined(parts)
+
     def _worth_waking(
         self, prefixes: Array, floors: Array, home: Array, starts: Array, ends: Array
     ) -> Array:
@@ -235,9 +279,9 @@ class Nested:
         blank &= prefixes.shape[1] < self.size - 1
         return peaks | blank | (values + np.log(ends - starts) > floors[home] - 3)
 
-    def _errors(self, values: Array, masses: Array) -> Array:
+    def _errors(self, rule: "_Lobatto", values: Array, masses: Array) -> Array:
         scaled = np.nan_to_num(np.exp(values - values.max(axis=1, keepdims=True)))
-        series = scaled @ self.to_series[[0, -2, -1]].T
+        series = scaled @ rule.to_series[[0, -2, -1]].T
         tail = np.nan_to_num(np.abs(series[:, 1:]).sum(axis=1) / series[:, 0])
         # The rule is exact to twice the degree of the series; QUADPACK too takes the power 1.5.
         # Four dimensions cannot afford that caution, and lean on the second run instead.
@@ -249,7 +293,7 @@ class Nested:
         order = order[np.isfinite(values[order]).any(axis=1)]
         starts, ends, values = starts[order], ends[order], values[order]
         peaks = values.max(axis=1)
-        series = np.exp(values - peaks[:, None]) @ self.to_series.T
+        series = np.exp(values - peaks[:, None]) @ self._rules[0].to_series.T
 
         def log_density(t: Array) -> Array:
             panel = (np.searchsorted(starts, t, side="right") - 1).clip(0)
@@ -267,14 +311,24 @@ class Nested:
         )
 
 
-def _lobatto(count: int) -> tuple[Array, Array]:
+@dataclass(frozen=True)
+class _Lobatto:
     """A rule with nodes at the ends, so that no kink can hide beyond its last node.
 
     They stand a hair inside, on the right side of a jump that the panel ends at.
     """
-    top = legendre.Legendre.basis(count - 1)
-    nodes = np.concatenate([[-1.0], np.sort(top.deriv().roots().real), [1.0]])
-    return nodes.clip(-1 + 1e-10, 1 - 1e-10), 2 / (count * (count - 1) * top(nodes) ** 2)
+
+    nodes: Array
+    weights: Array
+    to_series: Array
+
+    @classmethod
+    def of(cls, count: int) -> "_Lobatto":
+        top = legendre.Legendre.basis(count - 1)
+        nodes = np.concatenate([[-1.0], np.sort(top.deriv().roots().real), [1.0]])
+        weights = 2 / (count * (count - 1) * top(nodes) ** 2)
+        nodes = nodes.clip(-1 + 1e-10, 1 - 1e-10)
+        return cls(nodes, weights, np.linalg.inv(legendre.legvander(nodes, count - 1)))
 
 
 def _in_order(line: Array, edge: Array) -> tuple[Array, Array]:

@@ -20,8 +20,7 @@ MOST_DIMENSIONS = 6
 REFINEMENT = {1: 1.7, 2: 1.4, 3: 1.28, 4: 1.22, 5: 1.18, 6: 1.16}
 # The lattice's share of the budget where panels can take over from it.
 LATTICE_SECONDS = {1: 0.05, 2: 0.5, 3: 3.0}
-PANEL_SECONDS = 10.0
-MOST_MODES_ON_A_LATTICE = 12
+PANEL_SECONDS = 7.0
 MOST_LATTICES = 14
 # Work this small is spent freely, on tails deeper than the tolerance asks for.
 TRIFLE = 0.05
@@ -69,8 +68,7 @@ class Integral:
         if integrand.size == 1:
             return _own_profile(integrand, self.fine)
         order = np.append(coordinate, np.delete(np.arange(integrand.size), coordinate))
-        chart = Chart.around(self.survey.modes, order)
-        chart = chart.for_tails_of(integrand.log_density, self.survey.modes)
+        chart = _fitted_chart(integrand, self.survey.modes, order, self.tolerance)
         cheap = _seconds(integrand, self.fine) < TRIFLE
         # Interpolation needs a finer step than summation does, but only along the first axis.
         closer = 3.0 if cheap else 1.5
@@ -109,8 +107,6 @@ def integrate(
     if tolerance > 0.05:
         raise Unconfirmed("rounding leaves too few digits of the log density")
     has_panels = integrand.size in NODES
-    if not has_panels and len(survey.modes) > MOST_MODES_ON_A_LATTICE:
-        raise Unconfirmed(f"it has too many modes for {integrand.size} dimensions")
     allowance = LATTICE_SECONDS.get(integrand.size, math.inf)
     allowance = max(allowance, 40 * 12**integrand.size * integrand.cost)
     share = Budget(min(allowance, budget.seconds * (0.7 if has_panels else 1)), budget.advance)
@@ -180,16 +176,29 @@ def _finer(integrand: Integrand, coarse: Lattice, neglect: float, budget: Budget
     return spread(integrand, coarse.chart, step, _shift(size, step), seeds, neglect, budget)
 
 
+def _first_step(size: int, tolerance: float) -> float:
+    """That at which a Normal's error, 2 exp(-2 pi^2 / step^2) on each axis, is well inside."""
+    step = math.pi * math.sqrt(2 / math.log(200 * size / min(tolerance, 1e-4)))
+    return 0.6 * step if size == 1 else step
+
+
+def _fitted_chart(integrand: Integrand, modes: list[Mode], order: Array, tolerance: float) -> Chart:
+    size = integrand.size
+    chart = Chart.around(modes, order).for_tails_of(integrand.log_density, modes)
+    if size == 1 or modes[0].walled:
+        return chart
+    with np.errstate(all="ignore"):
+        error = min(tolerance, 1e-4) / (2 * size)
+        return chart.for_step(integrand.log_density, modes[0], _first_step(size, tolerance), error)
+
+
 def _lattices(
     integrand: Integrand, survey: Survey, tolerance: float, budget: Budget
 ) -> Iterator[tuple[Lattice, Lattice, float]]:
     """Ever finer pairs of lattices, with the error that their disagreement implies."""
     size, modes = integrand.size, survey.modes
-    chart = Chart.around(modes, np.arange(size))
-    chart = chart.for_tails_of(integrand.log_density, modes)
-    # The step at which a Normal's error, 2 exp(-2 pi^2 / step^2) on each axis, is well inside.
-    step = math.pi * math.sqrt(2 / math.log(200 * size / min(tolerance, 1e-4)))
-    step *= 0.6 if size == 1 else 1.0
+    chart = _fitted_chart(integrand, modes, np.arange(size), tolerance)
+    step = _first_step(size, tolerance)
     ball = math.pi ** (size / 2) / math.gamma(size / 2 + 1) * (6 / step) ** size
     expected = ball * (integrand.cost + NODE_SECONDS * size)
     # Modes that overlap share their nodes.
@@ -280,15 +289,16 @@ def _by_panels(
     guess: float,
     budget: Budget,
 ) -> Integral:
-    budget = Budget(
-        min(budget.seconds, PANEL_SECONDS * (1 + (integrand.size == 4)) + 2e4 * integrand.cost),
-        budget.advance,
-    )
-    order, target = (
-        _panel_order(integrand),
-        min(tolerance, 2e-5 if integrand.size < 4 else 1e-4) / 2,
-    )
-    coarse = Nested(integrand, survey.modes, order, target, 1.0, budget).run(guess - 1)
+    seconds = PANEL_SECONDS * (1 + (integrand.size == 4)) + 1e4 * integrand.cost
+    order = _panel_order(integrand)
+    target = min(tolerance, 2e-5 if integrand.size < 4 else 1e-4) / 2
+    # A first run that leaves no time for a second is stopped early.
+    first = Budget(allowed := min(0.55 * budget.seconds, seconds), budget.advance)
+    try:
+        coarse = Nested(integrand, survey.modes, order, target, 1.0, first).run(guess - 1)
+    finally:
+        budget.seconds -= allowed - first.seconds
+    budget.seconds = min(budget.seconds, 2 * seconds)
     for stretch in (1.13, 0.93, 1.06):
         fine = Nested(integrand, survey.modes, order, target, stretch, budget).run(coarse.log_total)
         gap = abs(fine.log_total - coarse.log_total)

@@ -9,10 +9,12 @@ from bayescheck.core.arrays import Array
 from bayescheck.numerics.breakpoints import crossings
 from bayescheck.numerics.integrand import Budget, Component, Integrand, Unbounded, Unconfirmed
 from bayescheck.numerics.modes import WIDEST, Mode, climbed, distinct, find_modes
+from bayescheck.numerics.nested import NODES
 
 PROBES = 2.0 ** np.concatenate([np.arange(-12, 16), np.arange(16, 200, 4)])
 SCAN = np.sinh(np.linspace(-30, 30, 121))
 STARTS_FOR_A_COMPONENT = 64
+MOST_MODES_ON_A_LATTICE = 12
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,17 @@ class Survey:
 
 
 def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
+    """Raises `Unconfirmed` as soon as it sees more modes than the quadrature could take."""
     log_density, cost = integrand.log_density, integrand.cost
     budget.require(integrand.searched * cost - 1.0)
     starts = integrand.starts(integrand.searched)
     heights = log_density(starts)
     modes = find_modes(log_density, starts, cost=cost, values=heights, only_one=integrand.concave)
+    if (
+        integrand.size not in NODES
+        and len(_that_matter(modes, tolerance)) > MOST_MODES_ON_A_LATTICE
+    ):
+        raise Unconfirmed(f"it has too many modes for {integrand.size} dimensions")
     centres = [mode.point for mode in modes[:3]] or [np.median(starts, axis=0)]
     extra = _between_breakpoints(integrand, centres, starts)
     if not modes and integrand.switches is not None:
@@ -50,12 +58,17 @@ def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
         raise Unconfirmed(
             "the density is zero wherever it was tried, so the data may be impossible"
         )
-    modes = distinct(modes)
-    cut = modes[0].log_mass + math.log(tolerance) - 9
-    modes = distinct([_measured(integrand, mode, starts) for mode in modes if mode.log_mass > cut])
+    modes = _that_matter(distinct(modes), tolerance)
+    hints = _that_matter([modes[0], *distinct(hints)], tolerance)[1:]
+    modes = distinct([_measured(integrand, mode, starts) for mode in modes])
     # A component can shape the density without making a peak in it, as a wide one under a narrow.
-    modes += [hint for hint in distinct(hints) if hint.log_mass > cut and _is_new(hint, modes)]
+    modes += [hint for hint in hints if _is_new(hint, modes)]
     return Survey(modes, starts, heights)
+
+
+def _that_matter(modes: list[Mode], tolerance: float) -> list[Mode]:
+    """Those whose mass is not negligible beside the first one's."""
+    return [each for each in modes if each.log_mass > modes[0].log_mass + math.log(tolerance) - 9]
 
 
 def _modes_of(component: Component, starts: Array, cost: float) -> list[Mode]:

@@ -130,7 +130,7 @@ def _survives_probes(conditional: Conditional, given: _Given, centre: Array, sca
         return np.ones((2, len(centre)), bool)
     chart, size = integral.chart, integral.integrand.size
     middle = chart.from_points(integral.survey.modes[0].point[None])[0]
-    rays = np.concatenate([np.eye(size), -np.eye(size)])[:, None] * PROBES[:, None]
+    rays = np.vstack([np.diag(chart.rates), -np.diag(chart.rates)])[:, None] * PROBES[:, None]
     points, log_cells = chart.to_points(middle + rays.reshape(-1, size))
     shares = integral.integrand.log_density(points) + log_cells - integral.log_total
     far = (shares < -120) & (shares > -3000)
