@@ -1,83 +1,126 @@
-"""Every public call on models that nothing was tuned to: what is solved, estimated and refused.
+"""The main calls on models that nothing was tuned to: their answers, times and memory.
 
-Each evidence is held against bridge sampling from NUTS draws, and against the exact one if any.
+    python benchmarks/applied.py                      # a first run fills the compile cache
+    python benchmarks/applied.py --scale 10 --alone   # ten times the rows or groups, and no peers
+
+Each model has a process of its own. Its evidence is held against bridge sampling from NUTS draws,
+or with `--alone` from exact draws where there are any.
 """
 
 import argparse
+import multiprocessing
 import resource
+import signal
 import tempfile
 import time
 import warnings
-from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pymc as pm
 from applied_models import MODELS, OPTIONS
+from evidence_peers import silence
+from evidence_runs import markdown
 
 import bayescheck as bc
 
+SEEDED = {"random_seed": 1, "progressbar": False}
 
-def timed(function, *arguments, **options):
+
+class Stopped(Exception):
+    pass
+
+
+def stop(*_):
+    raise Stopped
+
+
+def marginals_and_draws(exact):
+    for label in exact.free_labels:
+        exact[label].ppf(0.5), exact[label].mean()
+    return exact.sample(1000, chains=4, random_seed=1)
+
+
+def measured(name, scale, alone):
+    row, options = {"model": name}, OPTIONS.get(name, {})
+
+    def timed(column, function, *arguments, **more):
+        """None for a refusal."""
+        start, result = time.perf_counter(), None
+        with suppress(bc.BayescheckError):
+            result = function(*arguments, **more)
+        row[column] = time.perf_counter() - start
+        return result
+
+    def exact_with_evidence():
+        exact = bc.exact(model, **options)
+        return exact, exact.evidence
+
+    model = MODELS[name](scale)
+    exact, truth = timed("exact", exact_with_evidence) or (None, None)
+    timed("exact again", exact_with_evidence)
+    fit = exact and timed("marginals, draws", marginals_and_draws, exact)
+    auto = timed("evidence", bc.evidence, MODELS[name](scale), **SEEDED, **options)
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    if not alone:
+        with silence():
+            fit = timed("pm.sample", pm.sample, model=model, **SEEDED)
+    elif fit is None:
+        fit = timed("sample", bc.sample, model, **SEEDED)
+    bridge = timed("bridge", bc.evidence, model, fit, method="bridge", **SEEDED, **options)
+    check = timed("check", bc.check, model, fit, **SEEDED)
+    with tempfile.TemporaryDirectory() as folder:
+        timed("report", bc.report, check, Path(folder, "report.html"))
+    if not alone and row["evidence"] > 0.5:
+        row["pm.sample_smc"] = smc_seconds(model, 2 * row["evidence"])
+
+    reliable = [each for each in (truth, auto, bridge) if each and each.reliable]
+    gaps = [abs(a.log_z - b.log_z) / np.hypot(a.error, b.error) for a in reliable for b in reliable]
+    return row | {
+        "MB": round(megabytes),
+        "answer": "exact" if exact else "estimated" if auto in reliable else "refused",
+        "log evidence": f"{auto.log_z:.4f} ± {auto.error:.1g} ({auto.method})" if auto else "",
+        "gap, in errors": max(gaps) if bridge in reliable else np.nan,
+        "verdict": getattr(check, "verdict", "refused"),
+    }
+
+
+def smc_seconds(model, patience):
+    """Infinite if it had to be stopped. A run of a few particles does the compiling first."""
+    with silence(), suppress(Exception):
+        signal.signal(signal.SIGALRM, stop)
+        signal.alarm(20)
+        pm.sample_smc(20, chains=1, model=model, **SEEDED)
     start = time.perf_counter()
-    try:
-        result = function(*arguments, **options)
-    except bc.BayescheckError as refusal:
-        result = refusal
-    return result, time.perf_counter() - start
-
-
-def row(name, scale, folder):
-    model, options = MODELS[name](scale), OPTIONS.get(name, {})
-    exact, exact_seconds = timed(bc.exact, model, **options)
-    auto, auto_seconds = timed(bc.evidence, model, random_seed=1, **options)
-    fit, fit_seconds = timed(bc.sample, model, random_seed=1, target_accept=0.9)
-    bridge, _ = timed(bc.evidence, model, fit, method="bridge", random_seed=1, **options)
-    check, check_seconds = timed(bc.check, model, fit, random_seed=1)
-    _, report_seconds = timed(bc.report, [check], folder / f"{name}.html")
-    solved = isinstance(exact, bc.ExactPosterior)
-    reliable = isinstance(auto, bc.Evidence) and auto.reliable
-    others = [
-        each
-        for each in (exact.evidence if solved else None, bridge)
-        if getattr(each, "reliable", False)
-    ]
-    gaps = [
-        abs(each.log_z - auto.log_z) / np.hypot(each.error, auto.error)
-        for each in others
-        if reliable
-    ]
-    outcome = "exact" if solved else "estimated" if reliable else "refused"
-    cells = [
-        name,
-        outcome,
-        f"{auto.log_z:.4f} ± {auto.error:.1g} ({auto.method})" if reliable else str(auto)[:80],
-        f"{max(gaps):.1f}" if gaps else "not confirmed",
-        getattr(check, "verdict", str(check)[:80]),
-        *(
-            f"{each:.1f}"
-            for each in (exact_seconds, auto_seconds, fit_seconds, check_seconds, report_seconds)
-        ),
-    ]
-    return outcome, "| " + " | ".join(cells) + " |"
+    signal.setitimer(signal.ITIMER_REAL, patience)
+    # An interrupted Numba function raises other errors than ours.
+    with silence(), suppress(Exception):
+        pm.sample_smc(model=model, **SEEDED)
+        signal.alarm(0)
+        return time.perf_counter() - start
+    return np.nan if signal.setitimer(signal.ITIMER_REAL, 0)[0] else np.inf
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--scale", type=int, default=1, help="times the rows or groups")
+    parser.add_argument("--alone", action="store_true", help="leave PyMC's samplers out")
+    parser.add_argument("--out", type=Path, help="a CSV file for the rows so far")
     options = parser.parse_args()
-    warnings.simplefilter("ignore", bc.BayescheckWarning)
-    timings = [f"{call}, s" for call in ("exact", "evidence", "sample", "check", "report")]
-    header = ["Model", "Answer", "`evidence`", "Gap to the others, in errors", "NUTS", *timings]
-    print(f"| {' | '.join(header)} |\n" + "|---" * len(header) + "|")
-    outcomes = Counter()
-    with tempfile.TemporaryDirectory() as folder:
-        for name in options.models:
-            outcome, line = row(name, options.scale, Path(folder))
-            outcomes[outcome] += 1
-            print(line, flush=True)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"\n{dict(outcomes)}; peak {peak:.0f} MB")
+    warnings.simplefilter("ignore")
+    _ = bc.exact, bc.check, bc.report  # The forks inherit these imports.
+    rows = []
+    for name in options.models:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            rows.append(pool.submit(measured, name, options.scale, options.alone).result())
+        if options.out:
+            pd.DataFrame(rows).to_csv(options.out, index=False)
+    table = pd.DataFrame(rows)
+    print(markdown(table), table["answer"].value_counts().to_dict(), sep="\n\n")
 
 
 if __name__ == "__main__":

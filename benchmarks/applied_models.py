@@ -8,7 +8,7 @@ import pymc as pm
 import pymc.dims as pmd
 import pytensor
 import pytensor.tensor as pt
-from scipy import special
+from scipy import interpolate, special
 
 MODELS: dict[str, Callable[[int], pm.Model]] = {}
 OPTIONS: dict[str, dict] = {}
@@ -305,3 +305,197 @@ def two_speeds_mixture(rng, scale):
     y = np.append(rng.normal(2, 0.3, 50 * scale), rng.normal(4.3, 0.45, 90 * scale))
     w, mu = pm.Dirichlet("w", [2, 2]), pm.Normal("mu", [2, 4], 1)
     pm.NormalMixture("y", w, mu, pm.LogNormal("sigma", -1, 0.5, shape=2), observed=y)
+
+
+@applied
+def regression_with_fitted_values(rng, scale):
+    x = rng.normal(size=(3000 * scale, 3))
+    fitted = pm.Deterministic("fitted", pm.Normal("a", 0, 5) + x @ pm.Normal("b", shape=3))
+    y = 1 + x @ [0.5, 0, -1] + rng.normal(size=len(x))
+    pm.Normal("y", fitted, pm.HalfNormal("sigma", 2), observed=y)
+
+
+@applied
+def logistic_with_fitted_chances(rng, scale):
+    x = rng.normal(size=(500 * scale, 2))
+    p = pm.Deterministic("p", pm.math.sigmoid(pm.Normal("a") + x @ pm.Normal("b", shape=2)))
+    pm.Bernoulli("y", p, observed=rng.random(len(x)) < special.expit(x @ [1, -0.5]))
+
+
+@applied
+def tumour_rates(rng, scale):
+    rats = rng.integers(14, 52, 70 * scale)
+    mean, strength = pm.Beta("mean", 1, 1), pm.Pareto("strength", 1.5, 1)
+    rate = pm.Beta("rate", mean * strength, (1 - mean) * strength, shape=len(rats))
+    pm.Binomial("y", rats, rate, observed=rng.binomial(rats, rng.beta(2.4, 14, len(rats))))
+
+
+@applied
+def piecewise_hazard(rng, scale):
+    treated = rng.integers(2, size=80 * scale)
+    time, edges = rng.exponential(8 * np.exp(0.4 * treated)), np.arange(0, 25, 4)
+    exposure = (time[:, None] - edges[:-1]).clip(0, 4)
+    died = (time[:, None] > edges[:-1]) & (time[:, None] <= edges[1:])
+    hazard = pt.outer(pt.exp(pm.Normal("b") * treated), pm.Gamma("base", 1, 5, shape=6))
+    pm.Poisson("died", exposure * hazard, observed=died)
+
+
+@applied
+def second_order_autoregression(rng, scale):
+    y = np.zeros(200 * scale)
+    for t in range(2, len(y)):
+        y[t] = 0.3 + 0.6 * y[t - 1] - 0.2 * y[t - 2] + rng.normal()
+    rho, sigma = pm.Normal("rho", shape=3), pm.HalfNormal("sigma")
+    pm.AR("y", rho, sigma, constant=True, init_dist=pm.Normal.dist(0, 3), observed=y)
+
+
+@applied
+def local_level(rng, scale):
+    y = rng.normal(0, 0.3, 150 * scale).cumsum() + rng.normal(size=150 * scale)
+    start = pm.Normal.dist(0, 5)
+    level = pm.GaussianRandomWalk("level", 0, pm.HalfNormal("step"), init_dist=start, shape=len(y))
+    pm.Normal("y", level, pm.HalfNormal("sigma", 2), observed=y)
+
+
+@applied
+def gaussian_process(rng, scale):
+    x = np.sort(rng.uniform(0, 10, 30 * scale))
+    kernel = pm.HalfNormal("height", 2) ** 2 * pm.gp.cov.Matern52(1, pm.Gamma("length", 4, 2))
+    y = np.sin(x) + rng.normal(0, 0.3, len(x))
+    pm.gp.Marginal(cov_func=kernel).marginal_likelihood("y", x[:, None], y, pm.HalfNormal("noise"))
+
+
+@applied
+def penalised_spline(rng, scale):
+    x = np.sort(rng.random(120 * scale))
+    knots = np.r_[[0] * 3, np.linspace(0, 1, 12), [1] * 3]
+    basis = interpolate.BSpline.design_matrix(x, knots, 3).toarray()
+    weights = (pm.HalfNormal("wiggle") * pm.Normal("z", shape=basis.shape[1])).cumsum()
+    y = np.sin(6 * x) + rng.normal(0, 0.3, len(x))
+    pm.Normal("y", pm.Normal("a") + pt.dot(basis, weights), pm.HalfNormal("sigma"), observed=y)
+
+
+@applied
+def horseshoe(rng, scale):
+    x = rng.normal(size=(60 * scale, 10))
+    widths = pm.HalfCauchy("overall", 0.3) * pm.HalfCauchy("own", 1, shape=10)
+    b = pm.Deterministic("b", widths * pm.Normal("z", shape=10))
+    y = 2 * x[:, 0] - x[:, 3] + rng.normal(size=len(x))
+    pm.Normal("y", x @ b, pm.HalfNormal("sigma", 2), observed=y)
+
+
+@applied
+def errors_in_variables(rng, scale):
+    truth = rng.normal(size=50 * scale)
+    x = pm.Normal("x", 0, 1, shape=len(truth))
+    pm.Normal("measured", x, 0.4, observed=rng.normal(truth, 0.4))
+    mean = pm.Normal("a") + pm.Normal("b") * x
+    pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=rng.normal(0.8 * truth, 0.5))
+
+
+@applied
+def beta_regression(rng, scale):
+    x = rng.normal(size=90 * scale)
+    y = rng.beta(12 * special.expit(0.6 * x), 12 * special.expit(-0.6 * x))
+    mean = pm.math.sigmoid(pm.Normal("a") + pm.Normal("b") * x)
+    pm.Beta("y", mu=mean, nu=pm.Gamma("precision", 2, 0.1), observed=y)
+
+
+@applied
+def repeated_bird_counts(rng, scale):
+    y = rng.binomial(rng.poisson(6, (30 * scale, 1)), 0.45, (30 * scale, 3))
+    birds = pm.Poisson("birds", pm.Gamma("abundance", 2, 0.3), shape=len(y), initval=y.max(1) + 2)
+    pm.Binomial("y", birds[:, None], pm.Beta("detection", 2, 2), observed=y)
+
+
+@applied
+def league_table(rng, scale):
+    home, away = np.array([rng.permutation(12)[:2] for _ in range(130 * scale)]).T
+    truth = rng.normal(0, 0.8, 12)
+    skill = pm.ZeroSumNormal("skill", pm.HalfNormal("spread"), shape=12)
+    won = rng.random(len(home)) < special.expit(0.3 + truth[home] - truth[away])
+    pm.Bernoulli("won", logit_p=pm.Normal("edge") + skill[home] - skill[away], observed=won)
+
+
+@applied
+def epidemic_by_scan(rng, scale):
+    def day(well, ill, spread, recovery):
+        caught = spread * well * ill / scale
+        return well - caught, ill + caught - recovery * ill / scale
+
+    state, ill = (0.99, 0.01), []
+    for _ in range(40 * scale):
+        ill.append((state := day(*state, 0.5, 0.15))[1])
+    rates = [pm.Beta("spread", 3, 3), pm.Beta("recovery", 2, 8)]
+    starts = [pt.as_tensor(np.float64(each)) for each in (0.99, 0.01)]
+    path = pytensor.scan(day, None, starts, rates, n_steps=len(ill), return_updates=False)[1]
+    pm.Poisson("cases", 300 * path, observed=rng.poisson(300 * np.array(ill)))
+
+
+@applied
+def hidden_markov(rng, scale):
+    y = rng.normal(np.where((rng.random(100 * scale) < 0.1).cumsum() % 2, 2.5, 0))
+    stay, high = pm.Beta("stay", 8, 2), pm.HalfNormal("high", 3)
+    fits = pm.logp(pm.Normal.dist(pt.stack([0, high])), y[:, None])
+    moves = pt.log(pt.stacklists([[stay, 1 - stay], [1 - stay, stay]]))
+    forward = pytensor.scan(
+        lambda fit, last, moves: pt.logsumexp(last[:, None] + moves, axis=0) + fit,
+        fits[1:],
+        fits[0] + np.log(0.5),
+        moves,
+        return_updates=False,
+    )
+    pm.Potential("y", pt.logsumexp(forward[-1]))
+
+
+@applied
+def quantile_regression(rng, scale):
+    x = rng.uniform(-1, 1, 50 * scale)
+    line = pm.Normal("a", 0, 3) + pm.Normal("b", 0, 3) * x
+    y = 1 + x + rng.normal(size=len(x))
+    pm.AsymmetricLaplace("y", q=0.8, mu=line, b=pm.HalfNormal("rate", 3), observed=y)
+
+
+@applied
+def robust_two_groups(rng, scale):
+    freedom = pm.Exponential("extra", 1 / 29) + 1
+    mean, sd = pm.Normal("mean", 100, 20, shape=2), pm.Uniform("sd", 0.1, 20, shape=2)
+    group = np.arange(2).repeat(45 * scale)
+    y = 100 + 1.5 * group + (1 + group) * rng.standard_t(3, len(group))
+    pm.StudentT("y", freedom, mu=mean[group], sigma=sd[group], observed=y)
+    pm.Deterministic("effect", (mean[1] - mean[0]) / pt.sqrt((sd**2).mean()))
+
+
+@applied
+def correlated_slopes(rng, scale):
+    subject = np.arange(18 * scale).repeat(10)
+    days = np.tile(np.arange(10), 18 * scale)
+    truth = rng.normal([2.5, 0.1], [0.25, 0.06], (18 * scale, 2))[subject]
+    factor, _, _ = pm.LKJCholeskyCov("c", n=2, eta=2, sd_dist=pm.HalfNormal.dist(0.5))
+    own = pm.Normal("mu", 0, 3, shape=2) + pm.Normal("z", shape=(18 * scale, 2)) @ factor.T
+    y = rng.normal(truth[:, 0] + truth[:, 1] * days, 0.25)
+    pm.Normal("y", own[subject, 0] + own[subject, 1] * days, pm.HalfNormal("sigma"), observed=y)
+
+
+@applied
+def missing_covariate(rng, scale):
+    x = rng.normal(size=60 * scale)
+    y = rng.poisson(np.exp(1 + 0.5 * x))
+    x = pm.Normal("x", 0, 1, observed=np.where(rng.random(len(x)) < 0.2, np.nan, x))
+    pm.Poisson("y", pt.exp(pm.Normal("a") + pm.Normal("b") * x), observed=y)
+
+
+@applied
+def overdispersed_shares(rng, scale):
+    y = rng.multinomial(40, rng.dirichlet([6, 3, 2, 1], 25 * scale))
+    shares = pm.Dirichlet("shares", np.ones(4))
+    pm.DirichletMultinomial("y", 40, shares * pm.LogNormal("strength", 2, 1), observed=y)
+
+
+@applied
+def bugs_style_precisions(rng, scale):
+    batch = np.arange(6 * scale).repeat(5)
+    y = 1500 + rng.normal(0, 40, 6 * scale)[batch] + rng.normal(0, 50, len(batch))
+    between, within = pm.Gamma("between", 0.001, 0.001), pm.Gamma("within", 0.001, 0.001)
+    mean = pm.Normal("mean", pm.Normal("overall", 0, tau=1e-10), tau=between, shape=6 * scale)
+    pm.Normal("y", mean[batch], tau=within, observed=y)

@@ -1,19 +1,20 @@
 """Efficiency of each evidence method beside its peers: 1 / (mean squared error x seconds).
 
-    python benchmarks/evidence.py                         # all that is not yet in the cache
-    python benchmarks/evidence.py --again --methods bridge smc auto importance
-    python benchmarks/evidence.py --untimed               # then this, on a machine that may be busy
-    python benchmarks/evidence.py --methods               # only print the tables
+    python benchmarks/evidence.py                           # times a few seeds, on an idle machine
+    python benchmarks/evidence.py --untimed --seconds 600   # adds seeds, for the errors
+    python benchmarks/evidence.py --methods                 # only prints the tables
+
+Results are kept in `--cache`; empty it when a method changes.
 
 The peers are R's bridgesampling (Debian: r-cran-bridgesampling) and, from PyPI, morphz,
 nautilus-sampler and dynesty. One that is not installed is left out.
 """
 
 import argparse
-import json
 import shutil
 import sys
 from importlib.util import find_spec
+from itertools import product
 
 import evidence_runs as runs
 import numpy as np
@@ -32,7 +33,7 @@ def available(name, method):
 
 
 def summary(name, method, folder):
-    saved = json.loads(runs.result_path(name, method, folder).read_text())
+    saved = runs.saved(name, method, folder)
     rows = pd.DataFrame(saved["rows"])
     # Below this, the truths themselves are uncertain.
     rmse = max(np.sqrt(np.mean((rows.log_z - case(name).log_z) ** 2)), 1e-7)
@@ -97,21 +98,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     runs.add_options(parser, runs.METHODS)
     parser.add_argument("--seeds", type=int, default=40)
-    parser.add_argument("--seconds", type=float, default=5, help="for each slow method and model")
-    parser.add_argument("--again", action="store_true", help="replace the cached results")
-    parser.add_argument("--untimed", action="store_true", help="fill up the seeds, for the errors")
+    parser.add_argument("--seconds", type=float, default=5, help="for each method and model")
+    parser.add_argument("--untimed", action="store_true", help="add seeds, for the errors alone")
     options = parser.parse_args()
-    for name in options.models:
-        for method in options.methods:
-            done = runs.result_path(name, method, options.cache).exists() and not options.again
-            if not done and available(name, method):
-                print(name, method, file=sys.stderr)
-                seconds = options.seconds * (
-                    3 if method in ("bridge", "r-warp3", "r-normal") else 1
-                )
-                runs.measure(name, method, options.seeds, seconds, options.cache)
-            if options.untimed and available(name, method):
-                runs.add_untimed(name, method, options.seeds, options.cache)
+    for name, method in product(options.models, options.methods):
+        if available(name, method):
+            print(name, method, file=sys.stderr)
+            limits = options.seeds, options.seconds
+            runs.measure(name, method, *limits, options.cache, timed=not options.untimed)
     table = pd.DataFrame(
         summary(name, method, options.cache)
         for name in options.models

@@ -1,10 +1,11 @@
 """Do the error bars hold? Runs of bridge, importance and smc against known answers.
 
-python benchmarks/evidence_coverage.py
+It shares its runs with `evidence.py`, and makes those that are missing.
 """
 
 import argparse
 import sys
+from itertools import product
 
 import evidence_runs as runs
 import pandas as pd
@@ -28,21 +29,16 @@ def summary(group):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     runs.add_options(parser, ("bridge", "importance", "smc"))
-    parser.add_argument("--seeds", type=int, default=14)
-    parser.add_argument("--seconds", type=float, default=15, help="for each method and model")
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=40)
+    parser.add_argument("--seconds", type=float, default=60, help="for each method and model")
     options = parser.parse_args()
     rows = []
-    for name in options.models:
-        print(name, file=sys.stderr)
-        for method in options.methods:
-            spent = 0
-            for seed in range(options.first_seed, options.first_seed + options.seeds):
-                row = runs.ours(name, method, seed, options.cache)
-                row["z"] = abs(row["log_z"] - case(name).log_z) / row["error"]
-                rows.append({"model": name, "method": method, "kind": case(name).kind, **row})
-                if (spent := spent + row["seconds"]) > options.seconds:
-                    break
+    for name, method in product(options.models, options.methods):
+        print(name, method, file=sys.stderr)
+        runs.measure(name, method, options.seeds, options.seconds, options.cache, timed=False)
+        for row in runs.saved(name, method, options.cache)["rows"]:
+            z = abs(row["log_z"] - case(name).log_z) / row["error"]
+            rows.append({"model": name, "method": method, "kind": case(name).kind, "z": z, **row})
     table = pd.DataFrame(rows)
     for keys in (["model", "method"], ["method"]):
         print(

@@ -22,8 +22,6 @@ FROM_DRAWS = ("r-normal", "r-warp3", "morphz")
 NESTED = ("nautilus", "dynesty")
 METHODS = (*OURS, *FROM_DRAWS, "pm.sample_smc", *NESTED)
 LARGEST_NESTED = 10
-SLOW = 30
-"""Seconds a run, beyond which a method keeps to its timed seeds."""
 
 
 def add_options(parser, methods):
@@ -83,9 +81,11 @@ def runner(name, method, folder):
         return lambda seed: dict(zip(("log_z", "seconds"), function(seed), strict=True))
 
     if method in OURS:
+        ours("coin", method, 0, folder)  # Loads what is imported late.
         model_of.cache_clear()
-        first, second = (ours(name, method, 0, folder)["seconds"] for _ in range(2))
-        yield lambda seed: ours(name, method, seed, folder), max(first - second, 0)
+        model = model_of(name)
+        compiling = peers.timed(lambda: Density.of(model).cost)[1]
+        yield lambda seed: ours(name, method, seed, folder), compiling
     elif method.startswith("r-"):
         with peers.r_bridge(name, method[2:], points(0).shape) as run:
             run(points(0), 0)
@@ -100,28 +100,33 @@ def runner(name, method, folder):
         yield row(lambda seed: getattr(peers, method)(name, seed)), 0.0
 
 
-def measure(name, method, seeds, seconds, folder):
-    """Up to `seeds` timed runs, stopping once they have taken `seconds`."""
-    rows = []
-    with runner(name, method, folder) as (run, compiling):
-        while len(rows) < seeds and sum(row["seconds"] for row in rows) < seconds:
-            rows.append(run(len(rows)))
+def saved(name, method, folder):
+    """A row for each seed so far, whose seconds are NaN unless it was timed; and the compiling."""
     path = result_path(name, method, folder)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({"rows": rows, "compiling": compiling}))
+    return json.loads(path.read_text()) if path.exists() else {"rows": [], "compiling": np.nan}
 
 
-def add_untimed(name, method, seeds, folder):
-    """More runs for the error alone, which a busy machine does not change."""
-    path = result_path(name, method, folder)
-    saved = json.loads(path.read_text())
-    rows = saved["rows"]
-    if len(rows) >= seeds or np.nanmean([row["seconds"] for row in rows]) > SLOW:
+def measure(name, method, seeds, seconds, folder, timed):
+    """Runs until there are `seeds` or they have taken `seconds`.
+
+    Timed runs start from the first seed. Others add seeds, for the error alone, which a busy
+    machine does not change.
+    """
+    record, path = saved(name, method, folder), result_path(name, method, folder)
+    rows = record["rows"]
+    todo = range(0 if timed else len(rows), seeds)
+    if not todo:
         return
-    with runner(name, method, folder) as (run, _):
-        while len(rows) < seeds:
-            rows.append(run(len(rows)) | {"seconds": np.nan})
-            path.write_text(json.dumps(saved))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with runner(name, method, folder) as (run, compiling):
+        if timed:
+            rows[:], record["compiling"] = [row | {"seconds": np.nan} for row in rows], compiling
+        for seed in todo:
+            row = run(seed)
+            rows[seed : seed + 1] = [row if timed else row | {"seconds": np.nan}]
+            path.write_text(json.dumps(record))
+            if (seconds := seconds - row["seconds"]) < 0:
+                break
 
 
 def result_path(name, method, folder):

@@ -291,7 +291,7 @@ def test_a_scale_that_the_likelihood_cannot_have():
     ("null", "complaint"),
     [
         ({"thetta": 0.5}, "'theta'"),
-        ({"y": 3}, "not a parameter"),
+        ({"y": 3}, "no scalar called"),
         ({"theta": 1.5}, "cannot have"),
         ({"theta": np.nan}, "finite"),
         ({"theta": "half"}, "finite"),

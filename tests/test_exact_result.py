@@ -139,8 +139,8 @@ def test_a_moment_that_does_not_exist_is_not_a_number():
 def test_draws_follow_the_marginals(name):
     posterior = bc.exact(built(name)[0])
     labels = [label for label in posterior.labels if not posterior[label].discrete]
-    draws = posterior.values(posterior.labels, posterior.points(8000, np.random.default_rng(0)))
-    for label, column in zip(posterior.labels, draws.T, strict=True):
+    points = posterior.points(8000, np.random.default_rng(0))
+    for label, column in posterior.density.labels.values(posterior.labels, points).items():
         marginal = posterior[label]
         if label in labels:
             assert stats.kstest(column, marginal.cdf).pvalue > 1e-3 / len(labels), label

@@ -88,6 +88,9 @@ def run(
 ) -> None:
     """Solve, sample, check and compare, and write a report."""
     with _working():
+        # On import this searches every loaded module, so it is quickest before the others.
+        import arviz_base  # noqa: F401
+
         from bayescheck.studies.plan import plan
 
         studies = plan(

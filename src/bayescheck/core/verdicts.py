@@ -10,4 +10,5 @@ BEST_FIRST: tuple[Verdict, ...] = ("pass", "inconclusive", "fail")
 
 def worst(verdicts: Iterable[Verdict | None]) -> Verdict | None:
     """None stands for what tests nothing, and is returned only if there is nothing else."""
-    return max(filter(None, verdicts), key=BEST_FIRST.index, default=None)
+    given = set(verdicts)
+    return next((each for each in reversed(BEST_FIRST) if each in given), None)

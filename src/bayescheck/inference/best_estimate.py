@@ -34,7 +34,7 @@ def best_estimate(
             collapsed.widen_windows()
             while (found := estimate(integrand := Integrand(density, collapsed))).weighing:
                 cloud, evidence = found.weighing.cloud, found.evidence
-                error, refined = collapsed.error_at(cloud.points, cloud.weights.values)
+                error, refined = collapsed.error_at(cloud.points, cloud.log_weights)
                 if not refined:
                     route = f"{collapsed.description}; {evidence.route}"
                     evidence = replace(evidence, error=evidence.error + error, route=route)

@@ -9,8 +9,8 @@ import numpy as np
 from bayescheck.core.arrays import Array
 from bayescheck.density.algebra.structure import TooEntangled
 from bayescheck.density.density import Density
-from bayescheck.numerics.integrand import Budget
-from bayescheck.numerics.logspace import representatives
+from bayescheck.numerics.integrand import Budget, Unconfirmed
+from bayescheck.numerics.logspace import normalised, representatives
 from bayescheck.reference.outer import Outer
 from bayescheck.reference.plans import Plan, candidates, summed, whole
 from bayescheck.reference.pool import marks
@@ -18,6 +18,7 @@ from bayescheck.reference.solve import NODES_CHECKED, filled, inner_error
 
 MOST_KEPT = 40
 INNER_TOLERANCE = 5e-4
+MOST_VOID = 0.002
 PATIENCE = 4
 """How many times the whole density's reckoned work may be spent before giving up."""
 
@@ -79,9 +80,13 @@ class Collapsed:
             if not any([each.refine() for each in self._plan.windows]):  # noqa: C419
                 return
 
-    def error_at(self, points: Array, weights: Array) -> tuple[float, bool]:
-        """The inner rules' error over a posterior, and whether they were refined to get there."""
-        rows, shares = representatives(weights, NODES_CHECKED)
+    def error_at(self, points: Array, log_weights: Array) -> tuple[float, bool]:
+        """The inner rules' error over a proposal's points, and whether they had to be refined."""
+        void = points[np.isinf(log_weights)]
+        # Where a layer runs out of digits it reads as zero, and a divergence would pass for a peak.
+        if len(void) and (~self._outer.integrand().may_end(void)).sum() > MOST_VOID * len(points):
+            raise Unconfirmed("the mass reaches the end of the floats")
+        rows, shares = representatives(normalised(log_weights), NODES_CHECKED)
         return inner_error(self._outer, points[rows], shares, INNER_TOLERANCE, self.budget)
 
 

@@ -109,9 +109,9 @@ def solved(density: Density, tolerance: float, budget: Budget, blocks: bool = Tr
         # Layers read NaN as zero density; the whole density refuses one that is the model's fault.
         count = int(min(1024, 2**16 / (density.size + 1), 0.02 / density.cost)) + 2
         density.log_density(density.starts(count, np.random.default_rng(0)))
-    reasons = []
+    reasons, groups_in_vain = [], False
     for plan, aim, seconds in _attempts(candidates[:MOST_PLANS], tolerance):
-        if plan.seconds > 1.5 * budget.seconds:
+        if plan.seconds > 1.5 * budget.seconds or (groups_in_vain and plan.has_groups):
             continue
         share = Budget(allowed := min(seconds, budget.seconds), budget.advance)
         try:
@@ -120,6 +120,8 @@ def solved(density: Density, tolerance: float, budget: Budget, blocks: bool = Tr
             if error.certain and _can_diverge(density, plan, error):
                 raise DivergentIntegral(_divergence(density, plan, error)) from None
             reasons.append(f"the tail {_direction(density, plan, error)} is too heavy to follow")
+            # Where exact algebra runs out of digits, a rule over groups will too, and slowly.
+            groups_in_vain |= bool(plan.layers)
         except Unconfirmed as error:
             reasons.append(str(error))
         budget.seconds -= allowed - share.seconds

@@ -10,14 +10,18 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import PlaceHolderLayoutEngine
 from matplotlib.mathtext import MathTextParser
 from matplotlib.rcsetup import cycler
 from PIL import Image
 
+from bayescheck.core.arrays import Array
 from bayescheck.reporting.blocks import Picture
 from bayescheck.reporting.plots.style import COLOURS
 
 PANEL_INCHES = (4.8, 3.0)
+MARGIN_INCHES = (0.74, 0.2, 0.5, 0.3)
+"""Left, right, bottom and top."""
 DOTS_PER_INCH = 140
 WIDEST_PIXELS = 1600
 CSS_PIXELS_PER_INCH = 100
@@ -26,6 +30,7 @@ _STYLE = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 11,
+    "axes.titley": 1.0,
     "figure.constrained_layout.use": True,
     "figure.figsize": PANEL_INCHES,
     "legend.fontsize": 8.5,
@@ -69,12 +74,14 @@ def picture(drawn: Any, description: str) -> Picture:
     wide = len(figure.axes) > 1
     if not wide:
         figure.set_size_inches(PANEL_INCHES[0], min(PANEL_INCHES[1], figure.get_figheight()))
-        # For one panel this lays out as well as the constrained engine, in half the passes.
-        figure.set_layout_engine("tight", pad=0.4)
     figure.set_dpi(min(DOTS_PER_INCH, WIDEST_PIXELS / figure.get_figwidth()))
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()  # type: ignore[no-untyped-call]
-    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
+    pixels = None if wide else _within_usual_margins(figure)
+    if pixels is None:
+        if all(each.get_subplotspec() for each in figure.axes) and not figure.legends:
+            # For a plain grid this lays out as well as the constrained engine, in half the passes.
+            figure.set_layout_engine("tight", pad=0.4, w_pad=1.2, h_pad=1.2)
+        pixels = _drawn(figure)
+    image = Image.fromarray(pixels).convert("RGB")
     # A palette makes the file a third of the size, and quicker to compress.
     image = image.quantize(method=Image.Quantize.FASTOCTREE)
     # Averaging greys the background a little, which would show against the page.
@@ -83,6 +90,29 @@ def picture(drawn: Any, description: str) -> Picture:
     image.save(buffer, "PNG")
     width, height = (round(each * CSS_PIXELS_PER_INCH) for each in figure.get_size_inches())
     return Picture(buffer.getvalue(), width, height, description, wide)
+
+
+def _drawn(figure: Figure) -> Array:
+    canvas: Any = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.asarray(canvas.buffer_rgba())
+
+
+def _within_usual_margins(figure: Figure) -> Array | None:
+    """One panel with no search for a layout, which costs as much as drawing; None if it spills."""
+    if len(figure.axes) != 1 or figure.texts or figure.legends:
+        return None
+    [axes], (width, height) = figure.axes, figure.get_size_inches()
+    left, right, bottom, top = MARGIN_INCHES
+    by_hand = PlaceHolderLayoutEngine(adjust_compatible=True, colorbar_gridspec=True)
+    figure.set_layout_engine(by_hand)
+    figure.subplots_adjust(left / width, bottom / height, 1 - right / width, 1 - top / height)
+    pixels = _drawn(figure)
+    labels = [each for each in (axes.xaxis.label, axes.yaxis.label, *axes.texts) if each.get_text()]
+    boxes = [each.get_window_extent() for each in filter(None, [*labels, axes.get_legend()])]
+    inside = all(figure.bbox.contains(*corner) for box in boxes for corner in box.get_points())
+    rim = np.concatenate([*pixels[[0, -1]], *pixels[:, [0, -1]]])
+    return pixels if inside and (rim == rim[0]).all() else None
 
 
 def _keep_as_text(figure: Figure) -> None:

@@ -1,5 +1,6 @@
 """A model as nutpie takes it, compiled once and then given each density's data."""
 
+import ctypes
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -63,6 +64,12 @@ def called_back(density: Density) -> Any:
             return -np.inf, np.zeros(density.size)
         return float(value), np.asarray(gradient, dtype=float)
 
+    def for_this_thread() -> Callable[[Array], tuple[float, Array]]:
+        # Python would set up and discard a state for nutpie's thread at every call, which takes
+        # five times as long as the call. One more hold on it keeps it for the whole run.
+        ctypes.pythonapi.PyGILState_Ensure()
+        return log_density
+
     def start(seed: int) -> Array:
         return np.concatenate(
             [np.ravel(each) for each in initial_point(seed).values()], dtype=float
@@ -70,7 +77,7 @@ def called_back(density: Density) -> Any:
 
     return from_pyfunc(
         density.size,
-        lambda: log_density,
+        for_this_thread,
         lambda *seeds: lambda point: {"point": point},
         [np.dtype(float)],
         [(density.size,)],

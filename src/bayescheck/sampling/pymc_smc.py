@@ -1,15 +1,17 @@
-"""PyMC's own SMC kernels, compiled once for each model and started from true prior draws."""
+"""PyMC's own SMC kernels, started from true prior draws and fed by the batched density."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from pymc.smc.kernels import IMH
+from pytensor.compile.mode import Mode
 
-from bayescheck.core.arrays import Array
+from bayescheck.core.arrays import Array, LogDensity
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.progress import progress
 from bayescheck.density.density import Density
@@ -52,30 +54,62 @@ def run_kernel(
     """The stages of `pm.sample_smc`, chain by chain. `options` go to the kernel."""
     points, log_z, stages = [], [], []
     with pymc_side.holding_data(density), progress("PyMC's SMC", chains, progressbar) as advance:
-        compiled = _compiled(density, kernel, options)
-        compiled.draws = draws
+        built = _built(density, kernel, options)
+        built.draws = draws
+        built.prior_logp_func = _RowByRow(partial(_log_prior, density))
+        built.likelihood_logp_func = _RowByRow(partial(_log_likelihood, density))
         for _ in range(chains):
             start = prior.draw(draws, rng)
-            compiled.initialize(_by_name(density, start), rng)
-            _require_same_prior(density, start, compiled.prior_logp)
-            stages.append(_run_stages(compiled))
-            points.append(pymc_side.from_pymc_scale(density, compiled.tempered_posterior))
-            log_z.append(compiled.log_marginal_likelihood)
+            built.initialize(_by_name(density, start), rng)
+            stages.append(_run_stages(built))
+            points.append(pymc_side.from_pymc_scale(density, built.tempered_posterior))
+            log_z.append(built.log_marginal_likelihood)
             advance()
     return np.array(points), Chains(np.array(log_z), np.array(stages))
 
 
-def _compiled(density: Density, kernel: Any, options: Mapping[str, Any]) -> Any:
+class _RowByRow:
+    """A batched function for kernels that ask for each row of their particles in turn.
+
+    A row is a view of them all, so the first one asked for has the others worked out too.
+    """
+
+    def __init__(self, function: LogDensity) -> None:
+        self._function = function
+        self._known: dict[bytes, float] = {}
+
+    def __call__(self, row: Array) -> float:
+        key = row.tobytes()
+        if key not in self._known:
+            whole = row.base if row.base is not None and row.base.size % row.size == 0 else row
+            rows = np.vstack([row, whole.reshape(-1, row.size)], dtype=row.dtype)
+            keys = rows.view(f"V{row.nbytes}").ravel().tolist()
+            self._known = dict(zip(keys, self._function(rows).tolist(), strict=True))
+        return self._known[key]
+
+
+def _log_prior(density: Density, values: Array) -> Array:
+    """PyMC repeats an angle's density along the whole line, where it has no finite mass."""
+    points = pymc_side.from_pymc_scale(density, values)
+    angles = [column for each in pymc_side.angles(density) for column in each.indices]
+    logs = density.log_prior(points) - pymc_side.log_stretch(density, points)
+    return np.where((np.abs(values[:, angles]) <= np.pi).all(axis=1), logs, -np.inf)
+
+
+def _log_likelihood(density: Density, values: Array) -> Array:
+    return density.log_likelihood(pymc_side.from_pymc_scale(density, values))
+
+
+def _built(density: Density, kernel: Any, options: Mapping[str, Any]) -> Any:
     def build() -> Any:
-        # The stock method copies both compiled functions to reseed them, but they draw nothing.
-        cached = type(kernel.__name__, (kernel,), {"set_rng": lambda self, rng: None})
+        # The functions that it compiles are replaced, so they need neither speed nor seeds.
+        plain = type(kernel.__name__, (kernel,), {"set_rng": lambda self, rng: None})
+        unoptimised = {"compile_kwargs": {"mode": Mode("py", None)}}
         try:
             with warnings.catch_warnings(action="ignore"):
-                compiled = cached(model=density.model, random_seed=0, **options)
+                return plain(model=density.model, random_seed=0, **{**options, **unoptimised})
         except (TypeError, ValueError) as error:
             raise BayescheckError(f"PyMC's SMC refused its options: {error}") from error
-        compiled.prior_logp_func = _within_one_period(density, compiled.prior_logp_func)
-        return compiled
 
     # Other kernels carry their tuning from one run to the next.
     if kernel is not IMH:
@@ -86,28 +120,10 @@ def _compiled(density: Density, kernel: Any, options: Mapping[str, Any]) -> Any:
     return density.graphs.memo[key]
 
 
-def _within_one_period(density: Density, log_prior: Callable[[Array], Any]) -> Any:
-    """PyMC repeats an angle's density along the whole line, where it has no finite mass."""
-    columns = [column for each in pymc_side.angles(density) for column in each.indices]
-    if not columns:
-        return log_prior
-    return lambda point: log_prior(point) if np.abs(point[columns]).max() <= np.pi else -np.inf
-
-
 def _by_name(density: Density, points: Array) -> dict[str, Array]:
     values = pymc_side.to_pymc_scale(density, points)
     free = density.graphs.free
     return {free[each.name].value.name: values[:, each.columns] for each in density.variables}
-
-
-def _require_same_prior(density: Density, start: Array, theirs: Array) -> None:
-    difference = density.log_prior(start) - pymc_side.log_stretch(density, start) - theirs
-    if np.median(np.abs(difference - np.median(difference))) > 1e-3:
-        imputed = [name for name, free in density.graphs.free.items() if free.imputed]
-        raise BayescheckError(
-            f"PyMC's SMC counts part of the prior ({', '.join(imputed) or 'of some variable'}) as "
-            'likelihood, so its evidence would be wrong. Use method="smc".'
-        )
 
 
 def _run_stages(kernel: Any) -> int:

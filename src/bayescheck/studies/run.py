@@ -85,7 +85,8 @@ def _joint_jobs(
             )
         jobs[study.name, "exhibits"] = partial(exhibits, study.file, runs)
         jobs[study.name, "comparisons"] = partial(comparisons, study.file, runs)
-    return jobs
+    # Exhibits take longest, so they start first.
+    return dict(sorted(jobs.items(), key=lambda item: item[0][1] != "exhibits"))
 
 
 def _complete(jobs: Jobs, pool: Executor | None, description: str) -> dict[tuple[str, str], Any]:

@@ -1,5 +1,6 @@
 """Worker processes for a run, which end with it however it ends."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -26,6 +27,7 @@ def workers(jobs: int, cores: int | None) -> Iterator[Executor | None]:
         return
     # A fork inherits the imports, which take longer than a small model's whole analysis.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    gc.freeze()  # Or the collector's marks would make each fork copy all that it inherits.
     others = set(multiprocessing.active_children())
     pool = ProcessPoolExecutor(count, context, initializer=_settle_in)
     try:

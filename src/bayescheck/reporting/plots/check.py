@@ -154,7 +154,7 @@ def _evidence(result: Check, ax: Axes) -> Axes:
             names.append(plain(name) + method + ("" if found.reliable else "\nunreliable"))
     name = "exact" if result.exact else "reference"
     ax.axvline(result.standard.log_z or 0.0, color=EXACT, label=name)
-    ax.set_yticks(range(len(names)), names)
+    ax.set_yticks(range(len(names)), names, fontsize="small")
     ax.set(xlabel="log evidence, with two errors each way", ylim=(len(names) - 0.5, -0.5))
     ax.xaxis.set_major_locator(MaxNLocator(5))
     ax.ticklabel_format(axis="x", useOffset=False)

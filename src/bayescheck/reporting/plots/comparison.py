@@ -163,6 +163,10 @@ def sensitivity(result: Sensitivity, var_names: Names, ax: Any) -> Any:
     if numeric and is_geometric(table[result.along]):
         for one in axes:
             one.set_xscale("log")
+            decades = np.ptp(np.log10(one.get_xlim()))
+            one.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,)))
+            one.xaxis.set_major_formatter("{x:g}")
+            one.minorticks_off()
     if result.sides and panes[0] is None:
         _mark_flips(axes[0], result.sides, [each.near for each in result.flips])
     if len(result.settings) > 1:
