@@ -72,10 +72,15 @@ class Weighing:
         self, estimate: Callable[[Array], tuple[float, float]], effort: Effort
     ) -> tuple[float, float]:
         """Double the points until `estimate` of the log weights has the error that is wanted."""
+        errors = [np.inf] * 3
         while True:
             log_z, error = estimate(self.log_weights)
-            if not effort.wants_more(error, self.log_weights.size, self.target):
+            # An error that eight times the points hardly lower comes from elsewhere: the draws.
+            stalled = effort.tol is None and 0.8 * errors[-3] < error < errors[-3] / 0.8
+            target = costed(self.target, self.proposal)
+            if stalled or not effort.wants_more(error, self.log_weights.size, target):
                 return log_z, float(np.hypot(error, 4 * EPSILON * (abs(log_z) + 1)))
+            errors.append(error)
             self._extend(self.log_weights.shape[1])
 
     def _extend(self, per_stream: int) -> None:

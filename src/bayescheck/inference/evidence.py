@@ -18,7 +18,7 @@ from bayescheck.core.progress import progress
 from bayescheck.core.seeds import RandomSeed, generator
 from bayescheck.density.density import Density
 from bayescheck.estimators import smc
-from bayescheck.estimators.automatic import adaptive_importance
+from bayescheck.estimators.automatic import SCOUTING_SECONDS, adaptive_importance
 from bayescheck.estimators.bridge import Draws, bridge
 from bayescheck.estimators.laplace import laplace
 from bayescheck.estimators.weighing import Effort
@@ -109,7 +109,9 @@ def estimate(
         if method in ("auto", "exact") or density.size == 0:
             if fit is not None and density.size:
                 job.own_points()
-            seconds = None if method == "exact" else SECONDS_FOR_EXACT
+            # It is given about as long as an estimate would take.
+            quick = SECONDS_FOR_EXACT + min(5e4 * density.cost, SCOUTING_SECONDS)
+            seconds = None if method == "exact" else quick
             try:
                 return solve(
                     density, tol=tol, improper=improper, potentials=potentials, seconds=seconds

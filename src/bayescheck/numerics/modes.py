@@ -12,6 +12,8 @@ from bayescheck.core.arrays import Array, LogDensity
 POINTS_PER_CELL = 8
 MOST_GRIDDED = 6
 MOST_BY_DIFFERENCES = 10
+MOST_BY_NEWTON = 30
+CALL_SECONDS = 3e-4
 MOST_ITERATIONS = 80
 SECONDS_FOR_CLIMBS = 0.4
 # Differences are taken over this many sds, which rides over kinks and rounding.
@@ -75,10 +77,13 @@ def find_modes(
     spread = np.subtract(*np.quantile(starts[:512], [0.75, 0.25], axis=0))
     scales = np.where(spread > 0, spread, 1.0) * 0.1 / len(starts) ** (1 / size)
     points = starts[chosen]
-    if gradient:
+    # SciPy climbs from one start at a time, which pays only where Newton's steps are costly.
+    alone = gradient is not None and (size > MOST_BY_NEWTON or size * cost > CALL_SECONDS)
+    if gradient and alone:
         points = np.array([_quasi_newton(log_density, gradient, each) for each in points])
         points = points[_apart(points, 1e-3 * scales)]
-    return distinct(climbed(log_density, points, np.diag(scales), gradient))
+    iterations = MOST_ITERATIONS // (4 if alone else 1)
+    return distinct(climbed(log_density, points, np.diag(scales), gradient, iterations))
 
 
 def promising(starts: Array, values: Array, count: int) -> Array:
@@ -125,7 +130,11 @@ def _apart(points: Array, scales: Array) -> list[int]:
 
 
 def climbed(
-    log_density: LogDensity, starts: Array, root: Array, gradient: LogDensity | None = None
+    log_density: LogDensity,
+    starts: Array,
+    root: Array,
+    gradient: LogDensity | None = None,
+    iterations: int = MOST_ITERATIONS,
 ) -> list[Mode]:
     """Newton's method from each start, in a frame that it keeps whitening as it goes."""
     if not len(starts):
@@ -134,7 +143,7 @@ def climbed(
     roots = np.broadcast_to(root, (len(starts), *root.shape[-2:])).copy()
     active = np.flatnonzero(np.isfinite(values))
     idle = np.zeros(len(starts), int)
-    for _ in range(MOST_ITERATIONS if gradient is None else MOST_ITERATIONS // 4):
+    for _ in range(iterations):
         if not len(active):
             break
         with np.errstate(all="ignore"):

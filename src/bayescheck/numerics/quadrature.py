@@ -24,7 +24,7 @@ PANEL_SECONDS = 7.0
 MOST_LATTICES = 14
 # Work this small is spent freely, on tails deeper than the tolerance asks for.
 TRIFLE = 0.05
-FOR_A_PROFILE = 60.0
+FOR_A_PROFILE, FOR_A_PROFILE_BY_PANELS = 60.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,9 @@ class Integral:
             if order[0] == coordinate:
                 return self.fine.profile
             order = np.append(coordinate, order[order != coordinate])
+            if integrand.size > 2:
+                # Past this, weighted Sobol points give the marginal sooner.
+                budget = Budget(FOR_A_PROFILE_BY_PANELS)
             nested = Nested(integrand, self.survey.modes, order, self.tolerance, 1.0, budget)
             return nested.run(self.log_total).profile
         assert isinstance(self.fine, Lattice) and isinstance(self.coarse, Lattice)
