@@ -233,7 +233,7 @@ class Groups(Layer):
 
     def filled(self, points: Array, rng: np.random.Generator) -> Array:
         """By rejection from a t distribution, under a bound read off the grid."""
-        frames, t, logs = self._grid(points, 1.2 * self.step, 0.0)
+        frames, t, logs = self._grid(points, min(2 * self.step, 1.2 * FIRST_STEP), 0.0)
         shares = np.exp(logs - log_sum(logs, axis=0))
         centres = np.einsum("ngc,nw->cgw", shares, t)
         scales = np.sqrt(np.einsum("ngc,nw->cgw", shares, t**2) - centres**2)
