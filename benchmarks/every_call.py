@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -29,7 +30,7 @@ import pymc as pm
 def model(data, sd=1.0):
     x, group = data.filter(like="x").to_numpy(), data["group"].to_numpy()
     with pm.Model() as model:
-        own = pm.Normal("own", 0, pm.HalfNormal("spread"), shape=group.max() + 1)
+        own = pm.Normal("own", 0, pm.HalfNormal("spread"), shape=len(set(group)))
         mean = pm.Normal("a") + own[group] + x @ pm.Normal("b", 0, sd, shape=x.shape[1])
         pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=pm.Data("seen", data["y"]))
     return model
@@ -102,7 +103,10 @@ CALLS = {
         lambda job: bc.each(job.model, [{"seen": job.table.y + k} for k in range(3)]),
         "",
     ),
-    "calibrate of 3": (lambda job: bc.calibrate(job.model, repeats=3, random_seed=0), ""),
+    "calibrate of 3": (
+        lambda job: bc.calibrate(job.model, repeats=3, draws=200, tune=200, random_seed=0),
+        "",
+    ),
     "bayescheck evidence": (lambda job: job.command("evidence"), ""),
     "bayescheck run": (lambda job: job.command("run", "--seed=1", "--out", job.folder), ""),
 }
@@ -124,8 +128,9 @@ def cell(name, job, times=1):
     if not (child := os.fork()):
         try:
             timed(name, job, times, seconds)
-        finally:
-            os._exit(0)
+        except Exception:
+            traceback.print_exc()
+        os._exit(0)
     megabytes = os.wait4(child, 0)[2].ru_maxrss / 1024
     return ", ".join(f"{each:.2g}" for each in seconds[:]) + f" ({megabytes:.0f})"
 

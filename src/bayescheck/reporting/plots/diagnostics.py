@@ -13,7 +13,7 @@ from bayescheck.reporting.plots.style import plain
 
 FEW_OBSERVATIONS = 25
 WIDEST_ROOTOGRAM = 60
-FEWEST_RANKS = 20
+FEWEST_RANKS, MOST_RANKS = 20, 1000
 _BOLD_OBSERVATIONS = {"prediction_markers": False, "observed_markers": {"size": 45}}
 
 
@@ -31,6 +31,7 @@ def trace(label: str, draws: Array, diverging: Array | None) -> Any:
 def rank(label: str, draws: Array) -> Any:
     # Unthinned, ArviZ's test flags healthy chains for their autocorrelation.
     step = int(np.ceil(np.fmin(draws.size / az.ess(draws), draws.shape[1] / FEWEST_RANKS)))
+    step = max(step, draws.shape[1] // MOST_RANKS)  # Its test takes time quadratic in them.
     plot = az.plot_rank(az.from_dict({"posterior": {"x": draws[:, ::step]}}), backend="matplotlib")
     return _labelled(plot, f"Ranks of {plain(label)}, by chain", "fractional rank", "")
 
