@@ -26,6 +26,7 @@ AROUND_A_MODE = np.array([-200.0, -30.0, -8.0, -3.0, 0.0, 3.0, 8.0, 30.0, 200.0]
 # How many sds away a line is still cut where it crosses a mode's ridge.
 MODE_REACH = {1: 1.0, 2: 300.0, 3: 30.0, 4: 12.0}
 NEAR = 11.0
+FLAT = 0.01
 MOST_ROUNDS = 120
 LINES_AT_ONCE = 4096
 NODE_SECONDS = 2e-7
@@ -74,7 +75,8 @@ class Nested:
     _outermost: list[tuple[Array, Array, Array]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.size = self.integrand.size
+        self.size, (first, *others) = self.integrand.size, self.modes
+        self.modes = [first, *(each for each in others if not self._shares_top(first, each))]
         self.factors = [mode.factor(self.order) for mode in self.modes]
         self.origin, self.shear = self.modes[0].point[self.order], self.factors[0]
         switches = self.integrand.switches
@@ -89,6 +91,13 @@ class Nested:
             for cuts in self._cuts
         ]
         self._ends_smoothly = len(uses) > 0 and not len(self._cuts[-1]) and len(self.modes) == 1
+
+    def _shares_top(self, first: Mode, other: Mode) -> bool:
+        """Whether two climbs ended on one flat top, where cuts around both would only add nodes."""
+        if abs(first.log_density - other.log_density) > FLAT:
+            return False
+        between = self.integrand.log_density(np.linspace(first.point, other.point, 33))
+        return bool(np.ptp(between) < FLAT and first.distances(other.point[None])[0] < 3)
 
     def run(self, log_guess: float) -> Panels:
         """`log_guess` is about the log of the integral, and says what is negligible."""
@@ -169,7 +178,9 @@ class Nested:
         awake = self._worth_waking(prefixes, floors, home, starts, ends)
         if not prefixes.shape[1] and before < math.inf:
             # The midpoints show what a line costs at least, so a hopeless run can end here.
-            lines = awake.sum() * len(rule.nodes) * (3 if self.stretch == 1 else 1)
+            # A first run splits most panels, but four dimensions aim too low to need that.
+            splits = 3 if self.stretch == 1 and self.size < 4 else 1
+            lines = awake.sum() * len(rule.nodes) * splits
             self.budget.require(lines * (before - self.budget.seconds) / len(home))
         # Each panel of `todo` is (first-cut panel that it lies in, start, end).
         todo = np.flatnonzero(awake), starts[awake], ends[awake]
