@@ -26,6 +26,8 @@ from evidence_peers import silence
 from evidence_runs import markdown
 
 import bayescheck as bc
+from bayescheck.density.density import Density
+from bayescheck.sampling.pymc_side import own_precision
 
 SEEDED = {"random_seed": 1, "progressbar": False}
 
@@ -66,7 +68,7 @@ def measured(name, scale, alone):
     auto = timed("evidence", bc.evidence, MODELS[name](scale), **SEEDED, **options)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     if not alone:
-        with silence():
+        with silence(), own_precision(Density.of(model)):
             fit = timed("pm.sample", pm.sample, model=model, **SEEDED)
     elif fit is None:
         fit = timed("sample", bc.sample, model, **SEEDED)
