@@ -103,6 +103,7 @@ def run(
         )
         from bayescheck.studies import run as runner
 
+        _collect_from_here()
         seed = secrets.randbelow(2**31) if seed is None else seed
         outcome = runner.run(studies, out, seed=seed, draws_from=draws_from, cores=cores)
     _print(outcome.to_dict() if as_json else f"{outcome}\n\nReport: {out / runner.REPORT}")
@@ -143,6 +144,7 @@ def evidence(
         )
         from bayescheck.studies.evidences import evidences
 
+        _collect_from_here()
         for finding in study.data.findings if study.data else ():
             print(f"[{finding.severity}] {finding}", file=sys.stderr)
         found = evidences(study, method=method, draws_from=draws_from, seed=seed)
@@ -190,6 +192,11 @@ def _working() -> Iterator[None]:
         raise typer.Exit(EXIT_CODES["bad input"]) from fault
 
 
+def _collect_from_here() -> None:
+    gc.freeze()
+    gc.enable()
+
+
 def _print(result: str | dict[str, Any]) -> None:
     print(result if isinstance(result, str) else json.dumps(result, indent=1, allow_nan=False))
 
@@ -199,6 +206,7 @@ def main() -> None:
     os.environ["MPLBACKEND"] = "Agg"
     # PyMC and ArviZ make a million lasting objects, which the collector would scan in vain:
     # again and again while they load, and once more at exit.
+    gc.disable()
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     app(prog_name="bayescheck")

@@ -153,7 +153,7 @@ class Check(Result):
         tables = {"Samplers": self._shown_samplers()}
         if len(shown := _shown_rows(table)):
             tables["Against the reference"] = shown
-        return Outline(self._headline(), lines, tables, self.findings)
+        return Outline(self.headline, lines, tables, self.findings)
 
     def to_dict(self) -> dict[str, Any]:
         return dict(
@@ -172,7 +172,8 @@ class Check(Result):
             )
         )
 
-    def _headline(self) -> str:
+    @property
+    def headline(self) -> str:
         names = [name for name, verdict in self.verdicts.items() if verdict == self.verdict]
         subject = "the draws" if names == ["draws"] else f"the results of {listed(names)}"
         return {

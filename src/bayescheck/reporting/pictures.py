@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import PlaceHolderLayoutEngine
 from matplotlib.mathtext import MathTextParser
 from matplotlib.rcsetup import cycler
+from matplotlib.ticker import AutoLocator
 from PIL import Image
 
 from bayescheck.core.arrays import Array
@@ -71,6 +72,7 @@ def picture(drawn: Any, description: str) -> Picture:
     assert figure is not None
     plt.close(figure)
     _keep_as_text(figure)
+    _thin_ticks(figure)
     wide = len(figure.axes) > 1
     if not wide:
         figure.set_size_inches(PANEL_INCHES[0], min(PANEL_INCHES[1], figure.get_figheight()))
@@ -113,6 +115,13 @@ def _within_usual_margins(figure: Figure) -> Array | None:
     inside = all(figure.bbox.contains(*corner) for box in boxes for corner in box.get_points())
     rim = np.concatenate([*pixels[[0, -1]], *pixels[:, [0, -1]]])
     return pixels if inside and (rim == rim[0]).all() else None
+
+
+def _thin_ticks(figure: Figure) -> None:
+    """Ticks and their labels are more than half of the cost of drawing."""
+    for axis in (each for axes in figure.axes for each in (axes.xaxis, axes.yaxis)):
+        if isinstance(locator := axis.get_major_locator(), AutoLocator):
+            locator.set_params(nbins=5)
 
 
 def _keep_as_text(figure: Figure) -> None:

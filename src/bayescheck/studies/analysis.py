@@ -97,7 +97,7 @@ def analyse(variant: Variant, seed: int, given: Any, progressbar: bool) -> Analy
     with studio():
         sections = check_sections(checked)
     blocks = [
-        Headline(checked.outline().headline, checked.verdict),
+        Headline(checked.headline, checked.verdict),
         *_settings(variant.settings),
         answer.table(),
         *_evidence_blocks(found),
