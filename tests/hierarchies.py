@@ -234,6 +234,23 @@ def beta_binomial_hierarchy():
 
 
 @case
+def beta_binomial_with_a_heavy_tailed_strength():
+    """At a strength of 1e16, the rounding of the Beta's normaliser looks like a tall peak."""
+    rng = np.random.default_rng(12)
+    n = rng.integers(14, 52, 70)
+    y = rng.binomial(n, rng.beta(2.4, 14, 70))
+    mean, strength = pm.Beta("mean", 1, 1), pm.Pareto("strength", 1.5, 1)
+    pm.Binomial("y", n, pm.Beta("p", mean * strength, (1 - mean) * strength, shape=70), observed=y)
+
+    def log_joint(mean, log_strength):
+        a, b = np.exp(log_strength) * np.array([mean, 1 - mean])
+        return np.log(1.5) - 1.5 * log_strength + stats.betabinom.logpmf(y, n, a, b).sum()
+
+    log_z, grid, weights = on_grid(log_joint, (0.06, 0.3), (1, 11), count=61)
+    return Known(log_z, 1e-6, {"mean": weights @ grid[:, 0]}, method="groups")
+
+
+@case
 def gamma_poisson_hierarchy():
     y = np.array([0, 0, 1, 5, 1, 14, 3, 19, 1, 4, 22, 0])
     rate = pm.Gamma("rate", pm.LogNormal("a", 1, 0.7), pm.LogNormal("b", 1, 0.7), shape=12)

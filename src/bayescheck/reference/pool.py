@@ -181,17 +181,17 @@ class Collector:
     def __call__(self, points: Array) -> Array:
         """(groups, count); -inf where a group's density is zero or undefined."""
         pool = self._pool
-        total = pool.program(points, self._summed)[0]
+        total, size = pool.program(points, self._summed)
         for (layer, counted), matrix in zip(
             pool.layers, self._matrices[len(pool.terms) :], strict=True
         ):
             total = total + matrix @ layer(points)[counted]
-        return total
+        # A prior's normaliser stays among the terms, and what cancels it goes into a layer.
+        return without_noise(total, size)
 
     def _summed(self, values: list[Array]) -> list[Array]:
         total = size = np.zeros((self.groups, 1))
         for matrix, value in zip(self._matrices, values, strict=False):
             part = matrix @ value.reshape(-1, value.shape[-1])
             total, size = total + part, size + np.abs(part)
-        total = without_noise(total, size)
-        return [np.where(total < np.inf, total, -np.inf)]
+        return [np.where(total < np.inf, total, -np.inf), size]
