@@ -148,6 +148,46 @@ def test_error_bars_cover_as_often_as_they_claim():
     assert np.std(scores) > 0.5
 
 
+@pytest.mark.parametrize("seed", [0, 2, 5])
+def test_the_error_covers_a_ridge_that_narrows_without_end(seed):
+    y = np.random.default_rng(3).normal(size=3)
+    with pm.Model() as model:
+        mean = pm.Normal("mu", 0, 10) + pm.HalfCauchy("tau", 25) * pm.Normal("z", shape=3)
+        pm.Normal("y", mean, 0.05, observed=y)
+    tau = np.exp(np.arange(-12, 12, 0.1))
+    likelihood = [
+        stats.multivariate_normal.pdf(y, cov=100 + (t**2 + 0.0025) * np.eye(3)) for t in tau
+    ]
+    truth = np.log(0.1 * (stats.halfcauchy.pdf(tau, scale=25) * tau) @ likelihood)
+    found = bc.evidence(model, method="importance", random_seed=seed)
+    assert abs(found.log_z - truth) < 4 * found.error < 0.03
+
+
+@pytest.mark.parametrize("seed", [14, 18])
+def test_weights_without_a_variance_are_not_vouched_for(seed):
+    """These runs come out 7 and 10 errors low, with a Pareto k just under 0.7."""
+    rng = np.random.default_rng(9)
+    x = rng.normal(size=(60, 10))
+    with pm.Model() as horseshoe:
+        widths = pm.HalfCauchy("overall", 0.3) * pm.HalfCauchy("own", 1, shape=10)
+        mean = x @ (widths * pm.Normal("z", shape=10))
+        y = 2 * x[:, 0] - x[:, 3] + rng.normal(size=60)
+        pm.Normal("y", mean, pm.HalfNormal("sigma", 2), observed=y)
+    with pytest.warns(bc.BayescheckWarning, match="heavy tail"):
+        assert not bc.evidence(horseshoe, method="importance", random_seed=seed).reliable
+
+
+@pytest.mark.parametrize("seed", [4, 26, 31])
+def test_a_heavy_point_does_not_derail_a_large_proposal(seed):
+    rng = np.random.default_rng(100)
+    y = rng.poisson(np.exp(rng.normal(1.5, 0.6, 100)))
+    with pm.Model() as model:
+        mu, tau = pm.Normal("mu", 0, 3), pm.HalfNormal("tau")
+        pm.Poisson("y", pm.math.exp(mu + tau * pm.Normal("z", shape=100)), observed=y)
+    found = bc.evidence(model, method="importance", random_seed=seed)
+    assert abs(found.log_z - bc.exact(model).evidence.log_z) < 4 * found.error < 0.03
+
+
 def test_tol_is_met_by_more_work():
     model, known = built("eight_schools_non_centred")
     usual = bc.evidence(model, method="importance", random_seed=0)

@@ -34,6 +34,7 @@ FEW_NORMALS = (1, 2, 4)
 NEGLIGIBLE_LOG_MASS = 16.0
 PATCH_UP_TO_SIZE = 12
 GAP_WEIGHT = np.log(15)
+HEAVIEST_FITTED = np.log(10)
 SETTLE_FROM_SIZE = 13
 SETTLING_STEPS = 40
 
@@ -181,7 +182,11 @@ def _refit_part(proposal: Proposal, cloud: Cloud, alone: bool) -> Proposal:
     if count < 30 + 2 * size:
         return proposal
     power = tempering_step(cloud.log_weights, min(count / 2, max(count / 12, 40 + 3 * size)))
-    cloud = cloud.reweighted(power * cloud.log_weights)
+    log_weights = power * cloud.log_weights
+    if size > PATCH_UP_TO_SIZE:
+        # A fit of so many numbers would bend itself round a single heavy point.
+        log_weights = np.minimum(log_weights, log_mean(log_weights) + HEAVIEST_FITTED)
+    cloud = cloud.reweighted(log_weights)
     if isinstance(proposal, Neck):
         return proposal.refitted(cloud)
     return fit_proposal(cloud, most=4) if alone and power == 1 else fit_transport(cloud)

@@ -8,7 +8,7 @@ from bayescheck.core.arrays import EPSILON, Array
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.estimators.target import graded, log_mean, pooled
-from bayescheck.estimators.weighing import Effort, Weighing, weight_findings
+from bayescheck.estimators.weighing import Effort, Weighing, unseen_share, weight_findings
 
 
 def importance(weighing: Weighing, effort: Effort, notes: Iterable[Finding] = ()) -> Evidence:
@@ -21,9 +21,7 @@ def importance(weighing: Weighing, effort: Effort, notes: Iterable[Finding] = ()
 
 def _across_streams(log_weights: Array) -> tuple[float, float]:
     log_z, error = pooled(log_mean(log_weights, axis=1))
-    # The tail beyond the farthest point is unseen by all streams alike; it holds about as much.
-    unseen = np.expm1(log_weights.max() - log_z) / log_weights.size
-    return log_z, float(np.hypot(error, unseen / 2))
+    return log_z, float(np.hypot(error, unseen_share(log_weights)))
 
 
 def plain_importance(log_weights: Array, source: str) -> Evidence:

@@ -17,7 +17,9 @@ CHUNK_NUMBERS = 2**16
 POINTS_KEPT = 4096
 MOST_DRAWS = 2**24
 FEWEST_EFFECTIVE = 100
-LARGEST_PARETO_K = 0.7
+LARGEST_PARETO_K, K_OF_A_FINITE_VARIANCE = 0.7, 0.5
+UNEVEN = 0.05
+"""The share of effective draws below which the tail makes nearly all of the weights' variance."""
 HARMLESS_WEIGHT = 25
 
 DEFAULT_ERROR = 0.02
@@ -122,11 +124,25 @@ def weight_findings(log_weights: Array, remedy: str) -> list[Finding]:
     # The shape of a tail says nothing while no weight in it is large.
     if weights.max() < max(HARMLESS_WEIGHT, weights.size / 1000):
         return []
-    tail = np.sort(weights)[-int(3 * np.sqrt(weights.size)) :]
-    if tail[-1] < 3 * tail[0]:
+    shape = _pareto_k(weights)
+    limit = K_OF_A_FINITE_VARIANCE if effective < UNEVEN * weights.size else LARGEST_PARETO_K
+    if shape <= limit:
         return []
-    shape = float(array_stats.pareto_khat(weights[None], r_eff=1, tail="right"))
-    if shape <= LARGEST_PARETO_K:
-        return []
-    message = f"The weights have a heavy tail: Pareto k is {shape:.2f}, above {LARGEST_PARETO_K}."
+    message = f"The weights have a heavy tail: Pareto k is {shape:.2f}, above {limit}."
     return [Finding("problem", message, remedy)]
+
+
+def unseen_share(log_weights: Array) -> float:
+    """The mass beyond the heaviest point, unseen by all streams, if the tail keeps its shape."""
+    weights = np.exp(log_weights - log_mean(log_weights.ravel())).ravel()
+    shape = max(np.fmin(_pareto_k(weights), 0.9), 0)
+    # Half of a point's worth is in the scatter between the streams already.
+    return float((weights.max() - 1) / weights.size * (1 / (1 - shape) - 0.5))
+
+
+def _pareto_k(weights: Array) -> float:
+    """Zero where the largest weights are so alike that they have no tail to speak of."""
+    first = max(weights.size - int(3 * np.sqrt(weights.size)), 0)
+    if not weights.max() > 3 * np.partition(weights, first)[first]:
+        return 0.0
+    return float(array_stats.pareto_khat(weights[None], r_eff=1, tail="right"))
