@@ -94,7 +94,6 @@ def runner(name, method, folder):
         compiling = peers.timed(lambda: peers.compiled_log_density(name))[1]
         yield row(lambda seed: peers.morphz(name, points(seed), seed)), compiling
     elif method == "pm.sample_smc":
-        peers.pymc_compile_seconds(name)  # Fills the compile cache, to the peer's advantage.
         yield row(lambda seed: peers.pymc_smc(name, seed)), peers.pymc_compile_seconds(name)
     else:
         yield row(lambda seed: getattr(peers, method)(name, seed)), 0.0

@@ -27,6 +27,7 @@ from bayescheck.numerics.transport import Transport
 
 ROUNDS = 12
 MENDINGS = 2
+HARD_WON = 0.4
 THIN, UNSEEN = np.log(40), np.log(1000)
 """Log weights, against the mean, where a proposal is thin and where it all but never goes."""
 MOST_PARTS = 64
@@ -94,7 +95,7 @@ def adapt(
     return best
 
 
-def simplified(target: Target, adapted: Adapted, rng: np.random.Generator) -> Adapted:
+def _simplified(target: Target, adapted: Adapted, rng: np.random.Generator) -> Adapted:
     """A few Normals in place of many parts, if they give more effective points in a second.
 
     They are judged on draws of all the parts, so a mode that they leave out counts against them.
@@ -122,9 +123,14 @@ def simplified(target: Target, adapted: Adapted, rng: np.random.Generator) -> Ad
 
 
 def weigh_and_mend(
-    target: Target, proposal: Proposal, effort: Effort, rng: np.random.Generator
+    target: Target, adapted: Adapted, effort: Effort, rng: np.random.Generator
 ) -> Weighing:
     """The final sample is larger than any trial. If it shows gaps, patch them and draw it anew."""
+    if adapted.efficiency < HARD_WON:
+        # Adapting has then taken long, and it is worth matching with more points.
+        effort = replace(effort, seconds=3 * effort.seconds)
+        adapted = _simplified(target, adapted, rng)
+    proposal = adapted.proposal
     weighing = effort.weigh(target, proposal, rng)
     for _ in range(MENDINGS if target.size <= PATCH_UP_TO_SIZE else 0):
         if not weight_findings(weighing.log_weights, ""):

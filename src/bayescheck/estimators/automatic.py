@@ -20,7 +20,6 @@ from bayescheck.estimators.adaptation import (
     adapt,
     from_modes,
     search_modes,
-    simplified,
     weigh_and_mend,
     with_modes,
 )
@@ -53,7 +52,7 @@ def adaptive_importance(
     adapted = _from_modes(target, modes, rng)
     if adapted is None or adapted.efficiency < POOR_EFFICIENCY:
         adapted = _with_scouts(target, adapted, smc.temper(path, 0, 1, rng).cloud, rng)
-    weighing = weigh_and_mend(target, adapted.proposal, effort, rng)
+    weighing = weigh_and_mend(target, adapted, effort, rng)
     return importance(weighing, effort, [unchecked_modes("beyond climbs from the prior")])
 
 
@@ -71,11 +70,7 @@ def automatic(
     else:
         adapted = _from_modes(target, modes, rng)
     adapted, unseen = _scouted(target, path, adapted, modes, rng)
-    if adapted.efficiency < 4 * POOR_EFFICIENCY:
-        # Adapting has then taken long, and it is worth matching with more points.
-        effort = replace(effort, seconds=3 * effort.seconds)
-        adapted = simplified(target, adapted, rng)
-    weighing = weigh_and_mend(target, adapted.proposal, effort, rng)
+    weighing = weigh_and_mend(target, adapted, effort, rng)
     estimate = _weighed(weighing, draws, effort)
     if unseen:
         message = f"{unseen:.1%} of an independent search's particles lie in modes not yet covered."

@@ -119,8 +119,8 @@ def smc_evidence(
     target: Target, run: Tempered, effort: Effort, rng: np.random.Generator
 ) -> Evidence:
     tempered = _tempering_estimate(run)
-    proposal = adapt(target, fit_proposal(run.cloud.scored(target)), rng, ROUNDS).proposal
-    sharp = importance(weigh_and_mend(target, proposal, effort, rng), effort)
+    adapted = adapt(target, fit_proposal(run.cloud.scored(target)), rng, ROUNDS)
+    sharp = importance(weigh_and_mend(target, adapted, effort, rng), effort)
     # Particles that lag make the tempering estimate too low, so only a higher one counts against.
     missed = tempered.log_z - sharp.log_z > 3.5 * np.hypot(tempered.error, sharp.error)
     if not sharp.reliable or missed or (tempered.reliable and tempered.error < sharp.error):
