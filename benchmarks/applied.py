@@ -79,13 +79,17 @@ def measured(name, scale, alone):
     if not alone and row["evidence"] > 0.5:
         row["pm.sample_smc"] = smc_seconds(model, 2 * row["evidence"])
 
-    reliable = [each for each in (truth, auto, bridge) if each and each.reliable]
+    # Bridge sampling is no witness where the draws are wrong or it cannot use them.
+    second = bridge
+    if not (bridge and bridge.reliable) or getattr(check, "verdict", None) == "fail":
+        second = timed("smc", bc.evidence, model, method="smc", **SEEDED, **options)
+    reliable = [each for each in (truth, auto, second) if each and each.reliable]
     gaps = [abs(a.log_z - b.log_z) / np.hypot(a.error, b.error) for a in reliable for b in reliable]
     return row | {
         "MB": round(megabytes),
         "answer": "exact" if exact else "estimated" if auto in reliable else "refused",
         "log evidence": f"{auto.log_z:.4f} ± {auto.error:.1g} ({auto.method})" if auto else "",
-        "gap, in errors": max(gaps) if bridge in reliable else np.nan,
+        "gap, in errors": max(gaps) if second in reliable else np.nan,
         "verdict": getattr(check, "verdict", "refused"),
     }
 
