@@ -188,6 +188,15 @@ def test_a_heavy_point_does_not_derail_a_large_proposal(seed):
     assert abs(found.log_z - bc.exact(model).evidence.log_z) < 4 * found.error < 0.03
 
 
+def test_smc_counts_a_light_mode_that_its_particles_lose():
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, 10, shape=3)
+        modes = [pm.logp(pm.Normal.dist(centre, sd), x).sum() for centre, sd in [(5, 1), (-5, 0.3)]]
+        pm.Potential("likelihood", pm.math.logaddexp(modes[0], modes[1] + np.log(0.003)))
+    masses = stats.norm.pdf(5, 0, np.hypot(10, [1, 0.3])) ** 3
+    assert_right(bc.evidence(model, method="smc", random_seed=0), np.log(masses @ [1, 0.003]))
+
+
 def test_tol_is_met_by_more_work():
     model, known = built("eight_schools_non_centred")
     usual = bc.evidence(model, method="importance", random_seed=0)

@@ -13,7 +13,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
-from bayescheck.estimators.adaptation import ROUNDS, adapt, weigh_and_mend
+from bayescheck.estimators.adaptation import ROUNDS, adapt, search_modes, weigh_and_mend, with_modes
 from bayescheck.estimators.importance import importance
 from bayescheck.estimators.particles import Particles, Path
 from bayescheck.estimators.proposals import Cloud, fit_proposal, tempering_step
@@ -28,7 +28,7 @@ MOST_STAGES = 600
 STAGE_TRAVEL, FINAL_TRAVEL = 1.0, 3.5
 LONGEST_MEMORY = 0.65
 SECONDS_SEEKING_SUPPORT = 5.0
-_UNSEEN_MODES = unchecked_modes("that no particle reached")
+_UNSEEN_MODES = unchecked_modes("that no particle or climb reached")
 
 
 @dataclass(frozen=True)
@@ -120,10 +120,16 @@ def smc_evidence(
 ) -> Evidence:
     tempered = _tempering_estimate(run)
     adapted = adapt(target, fit_proposal(run.cloud.scored(target)), rng, ROUNDS)
+    # Particles lose a mode of little mass, which a climb still finds.
+    adapted = with_modes(target, adapted, search_modes(target, rng), rng, ROUNDS)
     sharp = importance(weigh_and_mend(target, adapted, effort, rng), effort)
     # Particles that lag make the tempering estimate too low, so only a higher one counts against.
     missed = tempered.log_z - sharp.log_z > 3.5 * np.hypot(tempered.error, sharp.error)
-    if not sharp.reliable or missed or (tempered.reliable and tempered.error < sharp.error):
+    if missed and sharp.reliable:
+        # Either may be the one that is off, so the error must reach both.
+        error = max(tempered.error, (tempered.log_z - sharp.log_z) / 2)
+        return graded(tempered.log_z, error, "smc", tempered.route, tempered.findings)
+    if not sharp.reliable or (tempered.reliable and tempered.error < sharp.error):
         return _unless_exceeded(tempered, sharp)
     route = f"{tempered.route}, then {sharp.route}"
     return replace(sharp, method="smc", route=route, findings=(_UNSEEN_MODES,))
