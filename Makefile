@@ -1,6 +1,7 @@
-# Each target sets up what it needs in .venv. PYTHON must be 3.12 or newer.
-PYTHON ?= python3
+# Each target sets up what it needs in .venv. Any `python3` will do: it only installs uv, which
+# finds the Python of .python-version, or fetches it.
 BIN := .venv/bin
+UV := $(or $(shell command -v uv),.uv/bin/uv)
 
 .PHONY: report report-eight-schools test lint
 
@@ -20,9 +21,13 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
+.venv/installed: pyproject.toml .python-version | $(UV)
+	$(UV) venv --quiet --clear .venv
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
 	$(BIN)/python -m compileall -q src
 	touch $@
+
+# From outside the checkout, where pyenv would refuse a .python-version that it does not have.
+.uv/bin/uv:
+	cd / && python3 -m venv "$(CURDIR)/.uv"
+	.uv/bin/python -m pip install --quiet uv
