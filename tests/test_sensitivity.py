@@ -79,3 +79,11 @@ def test_a_setting_that_fails_is_recorded_but_a_wrong_call_raises():
     ]:
         with pytest.raises(bc.BayescheckError):
             bc.sensitivity(builder, grid)
+
+
+def test_a_builder_may_be_annotated_with_names_that_are_never_imported():
+    def annotated(sd: OnlyForTypeCheckers) -> pm.Model:  # noqa: F821
+        return build(sd)
+
+    table = bc.sensitivity(annotated, {"sd": [1.0, 2.0]}).table
+    assert table["log_z"].tolist() == pytest.approx([log_z(1), log_z(2)])

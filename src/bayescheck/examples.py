@@ -21,7 +21,7 @@ class Example:
     summary: str
     tags: tuple[str, ...]
     model: Any
-    reference: "Reference"
+    reference: Reference
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.model, self.reference))

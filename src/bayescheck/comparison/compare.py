@@ -213,7 +213,7 @@ def _prior_probabilities(prior: Any, names: list[str]) -> pd.Series:
     try:
         odds = pd.Series(1 if prior is None else prior, index=names, dtype=float)
         usable = np.isfinite(odds).all() and (odds >= 0).all() and odds.sum() > 0
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         usable = False
     if not usable or (prior is not None and np.size(pd.Series(prior)) != len(names)):
         raise BayescheckError(

@@ -66,7 +66,7 @@ class Hypothesis:
     fixed: Mapping[str, Array] = field(default_factory=dict)
     region: Region | None = None
 
-    def default_rival(self) -> "Hypothesis":
+    def default_rival(self) -> Hypothesis:
         """The whole model against a point, and the complement against a region."""
         if self.fixed or self.region is None:
             return Hypothesis("alternative", "the whole model")
@@ -74,7 +74,7 @@ class Hypothesis:
         text = f"not ({self.text})" if joined else f"not {self.text}"
         return Hypothesis("alternative", text, region=replace(self.region, outside=True))
 
-    def fixes_the_same(self, other: "Hypothesis") -> bool:
+    def fixes_the_same(self, other: Hypothesis) -> bool:
         return self.fixed.keys() == other.fixed.keys() and all(
             np.array_equal(value, other.fixed[name], equal_nan=True)
             for name, value in self.fixed.items()
@@ -144,7 +144,7 @@ class Reader:
         try:
             value = np.asarray(claim, dtype=float)
             usable = bool(np.isfinite(np.broadcast_to(value, shape)).all())
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             usable = False
         if not usable:
             raise BayescheckError(
@@ -187,7 +187,7 @@ def _function_text(function: Condition) -> str | None:
             for each in ast.walk(tree)
             if isinstance(each, ast.Lambda) and each.lineno == code.co_firstlineno
         )
-    except (OSError, SyntaxError, ValueError):
+    except OSError, SyntaxError, ValueError:
         return None
     return re.sub(rf"\b{code.co_varnames[0]}\['(.*?)'\]", r"\1", ast.unparse(found.body))
 
@@ -202,7 +202,7 @@ def _ends(key: str, claim: Any) -> tuple[float, float]:
     try:
         low, high = claim
         low, high = float(-np.inf if low is None else low), float(np.inf if high is None else high)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = high = np.nan
     if not low <= high or (np.isinf(low) and np.isinf(high)):
         raise BayescheckError(

@@ -1,6 +1,5 @@
 """How the evidence and the posterior change over a grid of settings."""
 
-import inspect
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -24,6 +23,7 @@ from bayescheck.core.findings import BayescheckWarning, Finding
 from bayescheck.core.journal import Journal, Row, digest
 from bayescheck.core.result import Outline, Result, jsonable, plots
 from bayescheck.core.seeds import RandomSeed, child_seed
+from bayescheck.core.signatures import signature_of
 from bayescheck.density.density import Density
 from bayescheck.inference.analysis import Analysis, Options, require_probability
 from bayescheck.inference.one_parameter import suits
@@ -213,7 +213,7 @@ class _Work:
         if not callable(self.rival):
             assert self.rival is not None
             return self.rival
-        takes = inspect.signature(self.rival).parameters
+        takes = signature_of(self.rival).parameters
         if all(each.kind is not each.VAR_KEYWORD for each in takes.values()):
             setting = {name: value for name, value in setting.items() if name in takes}
         density = _built(self.rival, setting)
@@ -258,7 +258,7 @@ def _axes(build: Builder, grid: Mapping[str, Iterable[Any]]) -> dict[str, list[A
             f"at most {MOST_SETTINGS:,} combinations."
         )
     try:
-        inspect.signature(build).bind(**axes)
+        signature_of(build).bind(**axes)
     except TypeError as error:
         raise BayescheckError(
             f"The grid does not fit the function that builds the model: {error}. "

@@ -50,7 +50,7 @@ class Weight:
     shares: Mapping[str, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, found: Evidence) -> "Weight":
+    def of(cls, found: Evidence) -> Weight:
         route = found.method + (f" ({found.route})" if found.route else "")
         exact = found.method == "exact"
         return cls(found.log_z, found.error, route, False, found.reliable, exact, found.findings)
@@ -79,7 +79,7 @@ class Family(Analysis):
     edited = False
 
     @classmethod
-    def under(cls, hypothesis: Hypothesis, whole: "Family") -> "Family":
+    def under(cls, hypothesis: Hypothesis, whole: Family) -> Family:
         if not hypothesis.fixed:
             return whole
         seed = child_seed(whole.rng(hypothesis.role))

@@ -79,7 +79,7 @@ def _distribute(
 ) -> Iterator[tuple[Any, Any]]:
     submit = _submitter(executor, work)
     size = min(math.ceil(len(jobs) / CHUNKS), LARGEST_CHUNK) or 1
-    waiting = list(batched(jobs, size))
+    waiting = list(batched(jobs, size, strict=False))
     running: dict[Future[list[Any]], tuple[Any, ...]] = {}
     try:
         while waiting or running:

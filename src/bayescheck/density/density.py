@@ -76,7 +76,7 @@ class Density:
         model_data.require_whole_counts(graphs, self.lower)
 
     @classmethod
-    def of(cls, model: Any = None) -> "Density":
+    def of(cls, model: Any = None) -> Density:
         """The model, or the one in context, with its data as they are now."""
         model = pm.Model.get_context(error_if_none=False) if model is None else model
         if not hasattr(model, "free_RVs"):
@@ -91,24 +91,24 @@ class Density:
         coords = {dim: labels for dim, labels in model.coords.items() if labels is not None}
         return cls(model, graphs, shared, coords, graphs.logps, graphs.free)
 
-    def _with(self, **changes: Any) -> "Density":
+    def _with(self, **changes: Any) -> Density:
         names = ("shared", "coords", "factors", "prior_factors")
         return Density(self.model, self.graphs, **{n: getattr(self, n) for n in names} | changes)
 
     def with_data(
         self, data: Mapping[str, Any], coords: Mapping[str, Any] | None = None
-    ) -> "Density":
+    ) -> Density:
         """Other values for some `pm.Data`. A dimension whose length changes loses its labels."""
         shared, labels = model_data.replaced(self.model, self.shared, self.coords, data)
         return self._with(shared=shared, coords=labels | dict(coords or {}))
 
-    def with_potentials(self, roles: Mapping[str, str] | None) -> "Density":
+    def with_potentials(self, roles: Mapping[str, str] | None) -> Density:
         """The same density, with the Potentials whose role is "prior" counted in the prior."""
         prior = [name for name in self.factors if name in self.graphs.free]
         prior += [name for name in self.potentials if (roles or {}).get(name) == "prior"]
         return self if tuple(prior) == self.prior_factors else self._with(prior_factors=prior)
 
-    def part(self, factors: Iterable[str]) -> "Density":
+    def part(self, factors: Iterable[str]) -> Density:
         """The product of some factors and of the priors of all that they depend on."""
         kept = self.graphs.with_ancestors(factors)
         if kept == set(self.factors):

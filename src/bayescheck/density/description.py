@@ -14,7 +14,7 @@ _SCALE_FOR_RATE = {"Gamma": 1, "Exponential": 0}
 _HIDDEN_LOCATION = ("HalfNormal",)
 
 
-def described(density: "Density") -> list[tuple[str, str, str]]:
+def described(density: Density) -> list[tuple[str, str, str]]:
     graphs, rows = density.graphs, []
     for name in density.factors:
         role = "prior" if name in density.prior_factors else "likelihood"
@@ -29,7 +29,7 @@ def _function_of(names: Any) -> str:
     return f"f({', '.join(sorted(names))})"
 
 
-def _distribution(density: "Density", rv: Any) -> str:
+def _distribution(density: Density, rv: Any) -> str:
     node = families.distribution(rv)
     family = private.printed_family(families.core_op(node))
     given = families.parameters_of(node)
@@ -45,7 +45,7 @@ def _distribution(density: "Density", rv: Any) -> str:
     return f"{family}({', '.join(words)})"
 
 
-def _parameter(density: "Density", graph: Any, inverted: bool) -> str:
+def _parameter(density: Density, graph: Any, inverted: bool) -> str:
     named = density.model.named_vars
     while graph.owner and graph.name not in named:
         op = graph.owner.op

@@ -92,7 +92,7 @@ def _opaque(call: Callable[[list[Any], Any], Any], inputs: list[Node]) -> Node:
         for row in range(count):
             try:
                 value = call(at(arrays, row), None if row else rng)
-            except (np.linalg.LinAlgError, IndexError, ArithmeticError):
+            except np.linalg.LinAlgError, IndexError, ArithmeticError:
                 continue  # A point that the operation rejects stays NaN, and spoils no other.
             result[..., row] = value
         return result > 0 if first.dtype == bool else result

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 CANNOT_DRAW = (NotImplementedError, ValueError, TypeError, RuntimeError, ArithmeticError)
 
 
-def _sampler(density: "Density", name: str) -> Program:
+def _sampler(density: Density, name: str) -> Program:
     if ("draw", name) not in density.memo:
         rv = density.graphs.random[name]
         lower = Lowering(lambda each: None if each is rv else density.leaf(each))
@@ -32,7 +32,7 @@ def _sampler(density: "Density", name: str) -> Program:
     return density.memo["draw", name]
 
 
-def cost(density: "Density", name: str) -> float:
+def cost(density: Density, name: str) -> float:
     """Rough seconds for one draw, or none if the variable cannot be drawn."""
     try:
         return _sampler(density, name).cost
@@ -40,12 +40,12 @@ def cost(density: "Density", name: str) -> float:
         return 0.0
 
 
-def drawn(density: "Density", name: str, points: Array, rng: np.random.Generator) -> Array:
+def drawn(density: Density, name: str, points: Array, rng: np.random.Generator) -> Array:
     """A constrained draw of the random variable `name` for each point, as (count, *shape)."""
     return np.moveaxis(_sampler(density, name)(points, rng=rng)[0], -1, 0).astype(float)
 
 
-def unconstrained(density: "Density", name: str, points: Array, value: Array) -> Array:
+def unconstrained(density: Density, name: str, points: Array, value: Array) -> Array:
     """The columns that give `value`, where `points` already hold the variable's parents."""
     free, variable = density.graphs.free[name], density[name]
     rows = value.reshape(len(value), math.prod(variable.shape))
@@ -77,7 +77,7 @@ def in_order(transform: Any, value: Array) -> Array:
 
 
 def redrawn(
-    density: "Density", points: Array, names: Collection[str], rng: np.random.Generator
+    density: Density, points: Array, names: Collection[str], rng: np.random.Generator
 ) -> Array:
     """`points` with the variables `names` spread like their prior, or widely if it has no draws."""
     points = points.copy()
@@ -97,7 +97,7 @@ def redrawn(
     return points
 
 
-def simulated(density: "Density", points: Array, rng: np.random.Generator) -> dict[str, Array]:
+def simulated(density: Density, points: Array, rng: np.random.Generator) -> dict[str, Array]:
     values = {}
     for name, observed in density.observed.items():
         try:

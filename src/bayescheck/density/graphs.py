@@ -105,7 +105,7 @@ class Graphs:
         self.memo: dict[Any, Any] = {}
 
     @classmethod
-    def of(cls, model: Any) -> "Graphs":
+    def of(cls, model: Any) -> Graphs:
         graphs = _KNOWN.get(model)
         if graphs is None or graphs.fingerprint != _fingerprint(model):
             graphs = _KNOWN[model] = cls(model)

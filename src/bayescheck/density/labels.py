@@ -27,7 +27,7 @@ class UnknownLabel(BayescheckError, KeyError):
 class Labels:
     """A variable is labelled only when asked for: a Deterministic may have a million elements."""
 
-    def __init__(self, density: "Density") -> None:
+    def __init__(self, density: Density) -> None:
         self._density = density
         self._free = dict.fromkeys(each.name for each in density.variables)
         self._elements: dict[str, dict[str, int]] = {}
@@ -95,7 +95,7 @@ class Labels:
         if name not in self._elements:
             shape = self._density.node(name).shape
             dims = [*self._density.dims.get(name, ()), *[""] * len(shape)]
-            cells = map(", ".join, itertools.product(*map(self._axis, dims, shape)))
+            cells = map(", ".join, itertools.product(*map(self._axis, dims, shape, strict=False)))
             labels = [f"{name}[{cell}]" for cell in cells] if shape else [name]
             self._elements[name] = dict(zip(labels, itertools.count()))
         return self._elements[name]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 PROBED_NUMBERS = 2**16
 
 
-def leaks(density: "Density", name: str) -> bool:
+def leaks(density: Density, name: str) -> bool:
     """Whether a check on the variable's parameters fails anywhere in its parents' support."""
     own = density[name].columns
 

@@ -71,7 +71,7 @@ class _Traced(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         raise TypeError("a graph has no values")
 
-    def __getitem__(self, index: Any) -> "_Traced":
+    def __getitem__(self, index: Any) -> _Traced:
         return _Traced(self.tensor[index])
 
     def __getattr__(self, method: str) -> Any:

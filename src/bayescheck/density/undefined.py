@@ -20,7 +20,7 @@ ROWS_EXAMINED = 6
 MOST_EXAMINATIONS = 12
 
 
-def screened(density: "Density", points: Array, values: Array) -> Array:
+def screened(density: Density, points: Array, values: Array) -> Array:
     bad = ~(values < np.inf)
     if not bad.any():
         return values
@@ -32,12 +32,12 @@ def screened(density: "Density", points: Array, values: Array) -> Array:
     return np.where(bad, -np.inf, values)
 
 
-def _defined_prior(density: "Density", points: Array) -> Array:
+def _defined_prior(density: Density, points: Array) -> Array:
     parts = np.array([density.terms([name])(points) for name in density.prior_factors], ndmin=2)
     return np.where(parts < np.inf, parts, 0.0).sum(axis=0) + np.zeros(len(points))
 
 
-def _examine(density: "Density", points: Array) -> None:
+def _examine(density: Density, points: Array) -> None:
     if "usual prior" not in density.memo:
         usual = _defined_prior(density, density.starts(256, np.random.default_rng(0)))
         usual = usual[np.isfinite(usual)]
@@ -54,7 +54,7 @@ def _examine(density: "Density", points: Array) -> None:
                 )
 
 
-def _truly_undefined(density: "Density", name: str, point: Array) -> bool:
+def _truly_undefined(density: Density, name: str, point: Array) -> bool:
     terms = density.terms([name])
     if not np.isnan(terms(point[None])[0]):
         return False
@@ -66,7 +66,7 @@ def _truly_undefined(density: "Density", name: str, point: Array) -> bool:
     return any(np.isnan(each).any() for each in values) or bool(np.isnan(terms.offset))
 
 
-def _place(density: "Density", factor: str, point: Array) -> str:
+def _place(density: Density, factor: str, point: Array) -> str:
     involved = density.graphs.parents[factor] | {factor}
     values = density.values([v.name for v in density.variables if v.name in involved], point[None])
     shown = (np.array2string(each[0], precision=4, threshold=6) for each in values.values())

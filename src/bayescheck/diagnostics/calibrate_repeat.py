@@ -15,6 +15,7 @@ import pymc as pm
 from bayescheck.core.arrays import Array
 from bayescheck.core.journal import Row
 from bayescheck.core.seeds import child_seed
+from bayescheck.core.signatures import signature_of
 from bayescheck.density.density import Density
 from bayescheck.density.edits import with_observed_data
 from bayescheck.diagnostics.check import check_fits, evidence_of
@@ -114,7 +115,7 @@ class Repeat:
 
 
 def _takes_keyword(function: Callable[..., Any], name: str) -> bool:
-    parameter = inspect.signature(function).parameters.get(name)
+    parameter = signature_of(function).parameters.get(name)
     return parameter is not None and parameter.kind is not parameter.POSITIONAL_ONLY
 
 

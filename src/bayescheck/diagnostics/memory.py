@@ -21,10 +21,10 @@ class Inflation(NamedTuple):
     factor: Array
     dof: Array
 
-    def at(self, index: int | Array) -> "Inflation":
+    def at(self, index: int | Array) -> Inflation:
         return Inflation(self.factor[index], self.dof[index])
 
-    def worse(self, other: "Inflation") -> "Inflation":
+    def worse(self, other: Inflation) -> Inflation:
         mine = self.factor >= other.factor
         return Inflation(np.maximum(self.factor, other.factor), np.where(mine, self.dof, other.dof))
 

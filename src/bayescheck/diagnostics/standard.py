@@ -42,7 +42,7 @@ class Standard:
     log_z_error: float = 0.0
     findings: tuple[Finding, ...] = ()
 
-    def saying(self, *findings: Finding) -> "Standard":
+    def saying(self, *findings: Finding) -> Standard:
         return replace(self, findings=(*self.findings, *findings))
 
 
@@ -57,7 +57,7 @@ def from_exact(exact: ExactPosterior, scope: Scope, rng: np.random.Generator) ->
         standard = with_joint(standard, density, scope, points, count, exact)
     try:
         return replace(standard, log_z=exact.evidence.log_z, log_z_error=exact.evidence.error)
-    except (NoEvidence, NoExactAnswer):
+    except NoEvidence, NoExactAnswer:
         return standard
 
 

@@ -47,7 +47,7 @@ class Draws:
     resampled: bool
 
     @classmethod
-    def split(cls, target: Target, points: Array, resampled: bool = False) -> "Draws":
+    def split(cls, target: Target, points: Array, resampled: bool = False) -> Draws:
         """By halves of each chain; resampled draws repeat within a chain, so by whole chains."""
         chains, length, size = points.shape
         if chains * length < FEWEST_DRAWS or length < 8:

@@ -36,7 +36,7 @@ class Neck:
         self.leaves.fill(points, self.rng)
         return points, log_others + self.leaves.log_prior(points)
 
-    def refitted(self, cloud: Cloud) -> "Neck":
+    def refitted(self, cloud: Cloud) -> Neck:
         return replace(self, others=_fit_others(self.leaves, cloud))
 
 

@@ -45,18 +45,18 @@ class Cloud:
         effective = effective_count(self.log_weights) * self.independence
         return Weights(special.softmax(self.log_weights), effective)
 
-    def __getitem__(self, rows: Array | slice) -> "Cloud":
+    def __getitem__(self, rows: Array | slice) -> Cloud:
         scores = None if self.scores is None else self.scores[rows]
         kept = self.points[rows], self.log_density[rows], self.log_weights[rows]
         return Cloud(*kept, scores, self.independence)
 
-    def reweighted(self, log_weights: Array) -> "Cloud":
+    def reweighted(self, log_weights: Array) -> Cloud:
         """Without the points that then have no weight to speak of."""
         cloud = Cloud(self.points, self.log_density, log_weights, self.scores, self.independence)
         useful = log_weights >= log_weights.max() - 18
         return cloud if useful.all() else cloud[useful]
 
-    def scored(self, target: Target) -> "Cloud":
+    def scored(self, target: Target) -> Cloud:
         return replace(self, scores=target.scores(self.points))
 
     def misfit(self, log_proposal: Array) -> float:
@@ -165,7 +165,7 @@ def fit_proposal(cloud: Cloud, transport: Transport | None = None, most: int = 3
 
 def fit_gaussians(points: Array, weights: Array, count: int) -> Proposal:
     mixture = Mixture.fit(points, weights, count, freedom=100)
-    parts = map(Transport.gaussian, mixture.centres, mixture.factors)
+    parts = map(Transport.gaussian, mixture.centres, mixture.factors, strict=True)
     return blended(list(parts), np.log(mixture.weights))
 
 

@@ -35,7 +35,7 @@ class Effort:
     draws: int | None = None
     seconds: float = 0.03
 
-    def weigh(self, target: Target, proposal: Proposal, rng: np.random.Generator) -> "Weighing":
+    def weigh(self, target: Target, proposal: Proposal, rng: np.random.Generator) -> Weighing:
         if self.draws is not None:
             count = 2 ** int(np.ceil(np.log2(max(self.draws, 2 * STREAMS))))
         else:

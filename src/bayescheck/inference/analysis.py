@@ -42,7 +42,7 @@ class Options:
     def as_written(self) -> set[str]:
         return {self.improper} if isinstance(self.improper, str) else set(self.improper or ())
 
-    def within(self, density: Density) -> "Options":
+    def within(self, density: Density) -> Options:
         """The options without the names that belong to other models."""
         roles = (self.potentials or {}).items()
         return replace(

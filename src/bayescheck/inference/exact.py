@@ -91,7 +91,7 @@ class ExactPosterior(Result):
         return self._posterior.marginal(*self.density.labels.place(label))
 
     @cached_property
-    def prior(self) -> "Prior":
+    def prior(self) -> Prior:
         """Index it as the posterior, for marginals of the normalised prior."""
         return Prior(self)
 

@@ -25,7 +25,7 @@ OPTIONS = {
 
 
 def table(
-    posterior: "ExactPosterior",
+    posterior: ExactPosterior,
     labels: list[str],
     ci_prob: float | None = None,
     ci_kind: str = "eti",
@@ -81,7 +81,7 @@ def as_text(numbers: pd.DataFrame) -> pd.DataFrame:
 
 
 def summary(
-    posterior: "ExactPosterior",
+    posterior: ExactPosterior,
     var_names: str | list[str] | None,
     filter_vars: str | None,
     coords: Mapping[str, Any] | None,
@@ -123,7 +123,7 @@ def summary(
 
 
 def _chosen_rows(
-    posterior: "ExactPosterior", var_names: Any, filter_vars: Any, coords: Any
+    posterior: ExactPosterior, var_names: Any, filter_vars: Any, coords: Any
 ) -> xr.Dataset:
     """The place in `posterior.labels` of each scalar that ArviZ's own selection keeps."""
     density, arrays, start = posterior.density, {}, 0

@@ -48,7 +48,7 @@ class Arrow:
         corner = self._ends[1] + (high - self.inner) * self.border + low - self.inner
         return np.where(high < self.inner, in_band, np.where(low < self.inner, coupling, corner))
 
-    def factored(self, entries: Array) -> "Factors":
+    def factored(self, entries: Array) -> Factors:
         """`entries` is (count, self.entries), laid out as `places` says."""
         count, inner, border = len(entries), self.inner, self.border
         band, coupling, corner = np.split(entries, self._ends, axis=1)

@@ -47,11 +47,11 @@ class _Leaves:
     t: Array
     log_weights: Array
 
-    def where(self, kept: Array) -> "_Leaves":
+    def where(self, kept: Array) -> _Leaves:
         return _Leaves(self.line[kept], self.t[kept], self.log_weights[kept])
 
     @classmethod
-    def joined(cls, parts: list["_Leaves"]) -> "_Leaves":
+    def joined(cls, parts: list[_Leaves]) -> _Leaves:
         return cls(*(np.concatenate(each) for each in zip(*map(_arrays, parts), strict=True)))
 
 
@@ -290,7 +290,7 @@ class Nested:
         blank &= prefixes.shape[1] < self.size - 1
         return peaks | blank | (values + np.log(ends - starts) > floors[home] - 3)
 
-    def _errors(self, rule: "_Lobatto", values: Array, masses: Array) -> Array:
+    def _errors(self, rule: _Lobatto, values: Array, masses: Array) -> Array:
         scaled = np.nan_to_num(np.exp(values - values.max(axis=1, keepdims=True)))
         series = scaled @ rule.to_series[[0, -2, -1]].T
         tail = np.nan_to_num(np.abs(series[:, 1:]).sum(axis=1) / series[:, 0])
@@ -334,7 +334,7 @@ class _Lobatto:
     to_series: Array
 
     @classmethod
-    def of(cls, count: int) -> "_Lobatto":
+    def of(cls, count: int) -> _Lobatto:
         top = legendre.Legendre.basis(count - 1)
         nodes = np.concatenate([[-1.0], np.sort(top.deriv().roots().real), [1.0]])
         weights = 2 / (count * (count - 1) * top(nodes) ** 2)

@@ -61,7 +61,7 @@ class Sampler:
         return best
 
     @cached_property
-    def _sketch(self) -> "_Sketch | None":
+    def _sketch(self) -> _Sketch | None:
         integral = self._integral
         assert integral is not None
         costly = integral.integrand.cost > 2e-5 and integral.integrand.size <= 3

@@ -66,7 +66,7 @@ class Transport:
         return first if isinstance(first, Whitening) and not others else None
 
     @staticmethod
-    def log_densities(normals: Sequence["Transport"], points: Array) -> Array:
+    def log_densities(normals: Sequence[Transport], points: Array) -> Array:
         """Those of maps made by `gaussian`, all at once, as (maps, count)."""
         layers = [layer for each in normals if (layer := each.whitening)]
         inverses, centres = [each.inverse for each in layers], [each.centre for each in normals]

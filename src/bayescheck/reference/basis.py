@@ -28,7 +28,7 @@ class Basis:
     replacements: dict[Node, Node]
 
     @classmethod
-    def of(cls, outputs: list[Node], block: list[Variable]) -> "Basis":
+    def of(cls, outputs: list[Node], block: list[Variable]) -> Basis:
         used = nodes.ordered(outputs)
         parts = [_for_variable(variable, used) for variable in block]
         return cls(

@@ -37,14 +37,14 @@ class Conditional:
     layers: tuple[Layer, ...]
     groups: tuple[Array, ...]
 
-    def only(self, rows: Array) -> "Conditional":
+    def only(self, rows: Array) -> Conditional:
         if len(rows) == self.node.size:
             return self
         node = selected(self.node, self.node.shape, rows)
         return replace(self, node=node, groups=tuple(group[rows] for group in self.groups))
 
     @cached_property
-    def _gaussian(self) -> "_ThroughBlock | None":
+    def _gaussian(self) -> _ThroughBlock | None:
         last = self.layers[-1] if self.layers else None
         return _ThroughBlock(last, self.node) if isinstance(last, Gaussian) else None
 

@@ -51,7 +51,7 @@ class _Frames:
     centres: Array
     roots: Array
 
-    def __getitem__(self, rows: Array) -> "_Frames":
+    def __getitem__(self, rows: Array) -> _Frames:
         return _Frames(self.centres[rows], self.roots[rows])
 
     def moved(self, z: Array) -> Array:

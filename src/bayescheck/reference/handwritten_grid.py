@@ -1,6 +1,5 @@
 """A posterior tabulated on a user's grid. It shares no numerics with `exact`, on purpose."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
@@ -11,6 +10,7 @@ from scipy import integrate, interpolate, stats
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
+from bayescheck.core.signatures import signature_of
 
 MOST_POINTS = 50_000_000
 
@@ -157,7 +157,7 @@ def _tabulate(axes: dict[str, Array], log_density: Any) -> Array:
 def _call(log_density: Callable[..., ArrayLike], axes: dict[str, Array]) -> ArrayLike:
     """The function's arguments are the axes: by name, in order, or as one dict like `expect`'s."""
     meshes = dict(zip(axes, np.meshgrid(*axes.values(), indexing="ij"), strict=True))
-    arguments = inspect.signature(log_density).parameters
+    arguments = signature_of(log_density).parameters
     with np.errstate(divide="ignore", invalid="ignore"):
         if meshes.keys() <= arguments.keys():
             return log_density(**meshes)

@@ -56,7 +56,7 @@ class Plan:
         """The layers that list only some of their states."""
         return [each for each in self.layers if isinstance(each, Enumeration) and each.windowed]
 
-    def eliminated(self, layer: Layer, rest: Pool) -> "Plan":
+    def eliminated(self, layer: Layer, rest: Pool) -> Plan:
         outer = np.setdiff1d(self.outer, layer.members)
         return replace(self, rest=rest.with_layer(layer), outer=outer, layers=(*self.layers, layer))
 

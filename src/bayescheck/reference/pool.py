@@ -37,7 +37,7 @@ class Layer(ABC):
 
     is_discrete = False
 
-    def __init__(self, pool: "Pool", members: Array) -> None:
+    def __init__(self, pool: Pool, members: Array) -> None:
         self.pool, self.members = pool, members
         size = pool.dependence.size
         groups = np.arange(len(members)).repeat(members.shape[1])
@@ -52,7 +52,7 @@ class Layer(ABC):
         return sparse.csr_array(uses @ sparse.diags_array(others, dtype=bool))
 
     @cached_property
-    def by_group(self) -> "Collector":
+    def by_group(self) -> Collector:
         """The log density of each group."""
         return Collector(self.pool, self.pool.depends @ self.membership)
 
@@ -138,13 +138,13 @@ class Pool:
     def black_box(self) -> bool:
         return self.program.opaque or any(layer.pool.black_box for layer, _ in self.layers)
 
-    def split(self, columns: Array) -> tuple["Pool", "Pool"]:
+    def split(self, columns: Array) -> tuple[Pool, Pool]:
         """The rows that use any of `columns`, and the others."""
         marked = marks(columns, self.dependence.size)
         touched = [pattern @ marked for pattern in self.patterns]
         return self._only(touched), self._only([~rows for rows in touched])
 
-    def _only(self, kept: list[Array]) -> "Pool":
+    def _only(self, kept: list[Array]) -> Pool:
         terms: list[Term] = []
         for term, rows in zip(self.terms, kept, strict=False):
             terms += [term] if rows.all() else shrunk(Term(term.node, term.weights * rows))
@@ -155,7 +155,7 @@ class Pool:
         ]
         return Pool(self.dependence, tuple(terms), tuple(layers))
 
-    def with_layer(self, layer: Layer) -> "Pool":
+    def with_layer(self, layer: Layer) -> Pool:
         everyone = np.ones(len(layer.members), bool)
         return Pool(self.dependence, self.terms, (*self.layers, (layer, everyone)))
 

@@ -66,7 +66,7 @@ def table(frame: pd.DataFrame, caption: str = "") -> Table:
     cells: dict[str, list[str]] = {}
     for name, values in shown.items():
         if f"{name} error" in shown:
-            cells[str(name)] = list(map(with_error, values, shown[f"{name} error"]))
+            cells[str(name)] = list(map(with_error, values, shown[f"{name} error"], strict=True))
         elif not (str(name).endswith(" error") and name.removesuffix(" error") in shown):
             cells[str(name)] = list(map(_text, values))
     columns = list(cells)[:MOST_COLUMNS]

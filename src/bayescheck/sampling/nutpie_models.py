@@ -60,7 +60,7 @@ def called_back(density: Density) -> Any:
     def log_density(point: Array) -> tuple[float, Array]:
         try:
             value, gradient = call(point, *data)
-        except (ZeroDivisionError, np.linalg.LinAlgError):
+        except ZeroDivisionError, np.linalg.LinAlgError:
             return -np.inf, np.zeros(density.size)
         return float(value), np.asarray(gradient, dtype=float)
 

@@ -58,7 +58,7 @@ def sample_nuts(
     with pymc_side.holding_data(density) if reshaped else nullcontext():
         try:
             model = (nutpie_models.native if native else nutpie_models.called_back)(density)
-        except (NotImplementedError, NullTypeGradError):
+        except NotImplementedError, NullTypeGradError:
             return _by_pymc(density, seed, progressbar, settings)
         # Chains that call back into Python would only wait for each other.
         cores = min(chains, CORES) if native else 1

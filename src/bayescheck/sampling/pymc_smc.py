@@ -30,7 +30,7 @@ class Chains:
     stages: Array
 
     @classmethod
-    def stored(cls, fit: xr.DataTree) -> "Chains | None":
+    def stored(cls, fit: xr.DataTree) -> Chains | None:
         """From a fit of `pm.sample_smc`, whose layout depends on the chains' stage counts."""
         stats = group(fit, "sample_stats")
         if "log_marginal_likelihood" not in stats or "beta" not in stats:

@@ -4,7 +4,6 @@ A file is read without being run, so that listing the bundled ones does not wait
 """
 
 import ast
-import inspect
 import re
 import sys
 import traceback
@@ -17,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from bayescheck.core.errors import BayescheckError
+from bayescheck.core.signatures import signature_of
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the files inside the package; a checkout keeps them at its top level.
@@ -74,7 +74,7 @@ class ModelFile:
     @property
     def setting_names(self) -> list[str] | None:
         """The settings that `model` takes, or None if it takes any."""
-        parameters = list(inspect.signature(self._builder).parameters.values())[1:]
+        parameters = list(signature_of(self._builder).parameters.values())[1:]
         if any(each.kind is each.VAR_KEYWORD for each in parameters):
             return None
         return [each.name for each in parameters]

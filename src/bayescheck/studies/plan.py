@@ -93,7 +93,7 @@ def _parsed(assignment: str) -> tuple[tuple[str, str], Any]:
         text = text.capitalize()
     try:
         return (variant, key), ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return (variant, key), text
 
 

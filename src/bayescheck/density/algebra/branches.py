@@ -23,7 +23,7 @@ class Branches:
     kinks: list[Node]
 
     @classmethod
-    def of(cls, outputs: Sequence[Node]) -> "Branches":
+    def of(cls, outputs: Sequence[Node]) -> Branches:
         found, rest = cls([], [], []), []
         for node in outputs:
             margin = _margin(node.inputs[0]) if node.op == "wall" else None

@@ -30,12 +30,12 @@ class Design:
     blocks: tuple[tuple[Array, Node], ...] = ()
     effects: tuple[Effect, ...] = ()
 
-    def __add__(self, other: "Design") -> "Design":
+    def __add__(self, other: Design) -> Design:
         return Design(
             self.shift + other.shift, self.blocks + other.blocks, self.effects + other.effects
         )
 
-    def __mul__(self, factors: Array) -> "Design":
+    def __mul__(self, factors: Array) -> Design:
         blocks = tuple((block * factors[:, None], unknowns) for block, unknowns in self.blocks)
         effects = tuple(Effect(e.source, e.picks, e.slopes * factors) for e in self.effects)
         return Design(self.shift * factors, blocks, effects)

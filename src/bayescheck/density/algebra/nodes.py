@@ -27,7 +27,7 @@ class Node:
     """
 
     op: str
-    inputs: tuple["Node", ...]
+    inputs: tuple[Node, ...]
     shape: Shape
     kernel: Callable[..., Any]
     detail: Any = None

@@ -28,7 +28,7 @@ class Terms:
     magnitude: float = 0.0
 
     @classmethod
-    def of(cls, parts: Sequence[Node]) -> "Terms":
+    def of(cls, parts: Sequence[Node]) -> Terms:
         """The sum of all elements of all `parts`."""
         weights: dict[Node, Array] = {}
         walls: list[tuple[Node, bool, Array]] = []
