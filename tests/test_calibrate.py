@@ -1,4 +1,6 @@
+import importlib
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -164,3 +166,43 @@ def test_what_cannot_be_simulated_is_refused(model):
     ]:
         with pytest.raises(bc.BayescheckError, match=complaint):
             bc.calibrate(*arguments, **options)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import edited\ndef sampler(m, s): return draw(m, s, edited.EXTRA)",
+        "from edited import EXTRA\ndef sampler(m, s): return draw(m, s, EXTRA)",
+        "def sampler(m, s):\n from between import edited\n return draw(m, s, edited.EXTRA)",
+        "import edited as e\nclass S:\n f = lambda _, m, s: draw(m, s, e.EXTRA)\nsampler = S().f",
+    ],
+)
+def test_an_edit_to_an_imported_module_never_mixes_rows(model, tmp_path, monkeypatch, source):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "between.py").write_text("import edited")
+    calls = []
+
+    def draw(model, seed, extra):
+        calls.append(seed)
+        return beta_draws(1 + successes(model), 41 - successes(model) + (seed in extra), seed)
+
+    def run(extra, repeats, remark="", out=tmp_path):
+        (tmp_path / "edited.py").write_text(f"EXTRA = {extra}")
+        (tmp_path / "mine.py").write_text(f"{source}\n{remark}")
+        for name in ("mine", "between", "edited"):
+            sys.modules.pop(name, None)
+        importlib.invalidate_caches()
+        mine = importlib.import_module("mine")
+        mine.draw = draw
+        calls.clear()
+        return bc.calibrate(model, mine.sampler, repeats=repeats, out=out, **QUICK).table
+
+    seeds = run([], 3)["seed"].tolist()
+    run([], 3)
+    assert not calls
+    run([], 3, "# Another line of the script.")
+    assert calls == seeds[:1]
+    pd.testing.assert_frame_equal(run(seeds[2:], 4), run(seeds[2:], 4, out=None))
+    with pytest.raises(bc.BayescheckError, match="another sampler"):
+        run(seeds[:2], 4)

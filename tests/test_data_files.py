@@ -62,12 +62,13 @@ def test_narrow_tables(read, text, expected):
         ("y,y\n1,2\n", "2 columns are called 'y'"),
         ("arm,y\na,1\nb,2,5\nc,3\n", "line 3 has 3 values"),
         ("arm,y\na,1\nb,two\nc,3\n", "line 3 has 'two'"),
+        ("arm,y\na,0.5 mg\nb,2 mg\n", "line 2 has '0.5 mg'"),
         ("arm,y\na,10%\nb,20%\n", "line 2 has '10%'"),
         ("arm,y\na,1\nb,2\nTotal,3\n", "line 4 .* looks like a total"),
         ("arm,y\na,1\nb,2\nSource: my notes,\n", "line 4 .* a note"),
         ("arm;y\na;1.234\nb;2.500\n", "'1.234' in line 2.*--decimal"),
         ('arm,y\n"a,1\nb,2\n', "quotation marks"),
-        ("arm,y\né,1\n".encode("cp1252"), "not UTF-8"),
+        (b"arm,y\n\x81\x8d,1\n", "not UTF-8"),
     ],
 )
 def test_a_doubtful_file_is_refused_with_its_cause(read, content, message):
@@ -128,3 +129,27 @@ def test_a_missing_or_oversized_file_is_refused(tmp_path):
         file.truncate(data.MOST_BYTES + 1)
     with pytest.raises(BayescheckError, match="limit of 100 MB"):
         data.read(tmp_path / "big.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("label", ["é", "Bogotá", "ÀÉÈ ÑUÑOA", "± ½ €", "coding: cp1252 µ"])
+def test_the_encodings_of_spreadsheets_give_one_table(read, encoding, label):
+    for plain in (0, 3000):
+        text = "é,arm,y\r\n" + "0,a,1\r\n" * plain + f"0,{label},2\r\n"
+        table = read(text.encode(encoding)).table
+        assert table.iloc[-1].to_dict() == {"é": 0, "arm": label, "y": 2}
+
+
+@pytest.mark.parametrize(("decimal", "text"), [(",", "2,5"), (None, "2,5"), (".", "2.5")])
+def test_the_decimal_mark_does_not_apply_to_the_numbers_of_a_sheet(tmp_path, decimal, text):
+    numbers = [1.234, -1e-7, 1000]
+    sheet = {"y": [1.234, text, 3], "dose_mg": numbers, "arm": [1.5, "a", "b"]}
+    pd.DataFrame(sheet).to_excel(tmp_path / "t.xlsx", index=False)
+    table = data.read(tmp_path / "t.xlsx", names=NAMES, decimal=decimal).table
+    assert table.to_dict("list") == sheet | {"y": [1.234, 2.5, 3], "arm": ["1.5", "a", "b"]}
+
+
+def test_labels_that_differ_only_in_spelling_are_pointed_out(read):
+    [finding] = read("arm,y\nControl,1\nb,2\ncontrol.,3\n").findings
+    assert "'Control' and 'control.'" in finding.message
+    assert not read("arm,y\n1a,1\n1b,2\n1a\0,3\n").findings

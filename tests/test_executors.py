@@ -1,8 +1,12 @@
 import io
 import json
 import os
+import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing
 from multiprocessing import get_context
 
 import numpy as np
@@ -58,7 +62,8 @@ def test_a_job_that_kills_its_worker_takes_no_other_with_it(tmp_path):
     out = tmp_path / "run"
     rows = journal(out).complete(lambda job: {"job": job[0]}, jobs, executor=Inline(), **QUIET)
     assert [key for key, row in rows.items() if "problem" in row] == ["5"]
-    assert jobs.keys() - journal(out).rows.keys() == {"5"}
+    with closing(journal(out)) as resumed:
+        assert jobs.keys() - resumed.rows.keys() == {"5"}
 
 
 def test_a_broken_process_pool_is_reported_row_by_row():
@@ -150,3 +155,44 @@ def test_progress_shows_only_slow_jobs_on_a_terminal(
     bars._display.cache_clear()
     assert ("outer" in screen.getvalue() and "[b]inner" in screen.getvalue()) == shown
     assert bool(screen.getvalue()) == shown
+
+
+def test_a_journal_cut_off_at_any_byte_resumes(tmp_path):
+    out = tmp_path / "run.jsonl"
+    rows, whole = complete(journal(out), 2), out.read_bytes()
+    for length in range(len(whole)):
+        out.write_bytes(whole[:length])
+        assert repr(complete(journal(out), 2)) == repr(rows)
+        assert out.read_bytes() == whole
+    # The first release could leave the first row on the header's line.
+    out.write_bytes(whole.replace(b"\n", b"", 1))
+    assert repr(complete(journal(out), 2, work=None)) == repr(rows)
+
+
+def test_a_second_run_on_a_journal_is_refused(tmp_path):
+    first = journal(tmp_path)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(BayescheckError, match="in use"):
+        pool.submit(journal, tmp_path / "each.jsonl").result()
+    assert repr(complete(first, 2)) == repr(complete(journal(tmp_path), 2, work=None))
+    assert [each.name for each in tmp_path.iterdir()] == ["each.jsonl"]
+
+
+HOLDER = """
+import os, sys
+from bayescheck.core.journal import Journal
+held = Journal(sys.argv[1], "each", lambda: {"model": "a"}, 1)
+if not os.fork():
+    print(flush=True)
+sys.stdin.read()
+"""
+
+
+def test_a_killed_run_leaves_no_lock_though_its_forked_worker_lives(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", HOLDER, tmp_path], **pipes) as other:
+        other.stdout.readline()
+        with pytest.raises(BayescheckError, match="in use"):
+            journal(tmp_path)
+        other.send_signal(signal.SIGKILL)
+        other.wait()
+        assert len(complete(journal(tmp_path), 2)) == 2

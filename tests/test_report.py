@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import xarray as xr
 from browser import laid_out
 
 import bayescheck as bc
@@ -115,3 +116,39 @@ def test_a_full_disk_leaves_the_old_files_whole(tmp_path, monkeypatch):
 def test_digits_follow_the_error_column():
     frame = pd.DataFrame({"x": [0.0912345], "x error": [0.00123], "n": [3], "gap": [np.nan]}, ["a"])
     assert blocks.table(frame).rows == [("a", "0.0912 ± 0.0012", "3", "")]
+
+
+@pytest.fixture
+def saved_draws(tmp_path):
+    with pm.Model(coords={"day": pd.date_range("2024", periods=2), "arm": ["a", "é"]}) as model:
+        rate = pm.Beta("rate", 1, 1, dims=("day", "arm"))
+        pm.Deterministic("high", rate > 0.5)
+        pm.Bernoulli("y", rate, observed=np.eye(2), dims=("day", "arm"))
+    contents = {tmp_path / "a.nc": files.netcdf_bytes(bc.exact(model).sample(50, random_seed=1))}
+    files.write(contents)
+    return contents
+
+
+def test_draws_that_the_user_has_changed_are_kept(saved_draws):
+    [(path, ours)] = saved_draws.items()
+    files.write(saved_draws)
+    for place, released in [("loo/k", False), ("loo/k", True), ("posterior/odds", False)]:
+        path.write_bytes(ours)
+        fit = xr.load_datatree(path, engine="h5netcdf")
+        if released:
+            del fit.attrs["checksum"]
+            fit.to_netcdf(path, engine="h5netcdf")
+            files.require_replaceable(path)
+        fit[place] = xr.DataArray(1.0)
+        fit.to_netcdf(path, engine="h5netcdf")
+        with pytest.raises(bc.BayescheckError, match="added to"):
+            files.write(saved_draws)
+        assert xr.load_datatree(path, engine="h5netcdf")[place] == 1
+
+
+def test_truncated_draws_are_refused_with_the_cause(saved_draws):
+    [(path, ours)] = saved_draws.items()
+    for length in (6, 100, len(ours) // 2):
+        path.write_bytes(ours[:length])
+        with pytest.raises(bc.BayescheckError, match=r"a\.nc is truncated"):
+            files.write(saved_draws)

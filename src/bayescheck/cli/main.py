@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import os
 import secrets
@@ -204,6 +205,9 @@ def _print(result: str | dict[str, Any]) -> None:
 def main() -> None:
     # A model file's plots go into the report, never into a window.
     os.environ["MPLBACKEND"] = "Agg"
+    # A label that the terminal's encoding lacks must not cost the result.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # PyMC and ArviZ make a million lasting objects, which the collector would scan in vain:
     # again and again while they load, and once more at exit.
     gc.disable()

@@ -5,10 +5,13 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
+from contextlib import closing
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import lock_descriptor
 
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.executors import Failure, run_jobs
@@ -16,8 +19,21 @@ from bayescheck.core.seeds import RandomSeed, child_seed, generator
 
 FORMAT = "bayescheck journal"
 VERSION = 1
+_START = json.dumps({"format": FORMAT}).removesuffix("}").encode()
 
 type Row = dict[str, Any]
+
+_OPEN: set[FileIO] = set()
+
+
+def _close_inherited() -> None:
+    """A forked worker would share the lock, and hold it after its parent had been killed."""
+    while _OPEN:
+        _OPEN.pop().close()
+
+
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_close_inherited)
 
 
 def digest(value: Any) -> str:
@@ -40,7 +56,8 @@ class Journal:
     """The rows of one run by their keys, kept in memory and, given `out`, on disk.
 
     `identity` holds whatever decides the rows. A file that differs in any of it is refused.
-    A run with no seed takes the seed of the run that it resumes.
+    A run with no seed takes the seed of the run that it resumes. The file is locked until
+    `complete` ends or `close` is called.
     """
 
     def __init__(
@@ -53,21 +70,26 @@ class Journal:
         self.rows: dict[str, Row] = {}
         self.seed = child_seed(generator(random_seed))
         self.path = None if out is None else Path(out)
+        self._file: FileIO | None = None
         if self.path is None:
             return
         if self.path.is_dir():
             self.path /= f"{call}.jsonl"
         run = {"call": call} | {part: digest(value) for part, value in identity().items()}
         try:
-            if self.path.exists() and self.path.stat().st_size:
-                self._resume(self.path, run, seeded=random_seed is not None)
-            else:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                self._append({"format": FORMAT, "version": VERSION, "seed": self.seed, "run": run})
-        except OSError as error:
+            self._open(self.path, run, seeded=random_seed is not None)
+        except BaseException as error:
+            self.close()
+            if not isinstance(error, OSError):
+                raise
             raise BayescheckError(
                 f"{self.path} cannot be used for `out` ({error.strerror}). Choose another path."
             ) from error
+
+    def close(self) -> None:
+        if self._file is not None:
+            _OPEN.discard(self._file)
+            self._file.close()
 
     def seed_for(self, key: str) -> int:
         """A job's seed, which depends on neither the other jobs nor the workers."""
@@ -83,14 +105,16 @@ class Journal:
         progressbar: bool,
     ) -> dict[str, Row]:
         """A row for every job: `work((job, seed))`, unless an earlier run has finished it."""
-        run_jobs(
-            work,
-            {key: (job, self.seed_for(key)) for key, job in jobs.items() if key not in self.rows},
-            executor=executor,
-            description=description,
-            progressbar=progressbar,
-            finished=self._record,
-        )
+        missing = [key for key in jobs if key not in self.rows]
+        with closing(self):
+            run_jobs(
+                work,
+                {key: (jobs[key], self.seed_for(key)) for key in missing},
+                executor=executor,
+                description=description,
+                progressbar=progressbar,
+                finished=self._record,
+            )
         return {key: self.rows[key] for key in jobs}
 
     def _record(self, key: str, outcome: Row | Failure) -> None:
@@ -99,37 +123,52 @@ class Journal:
             self._append({"key": key, "row": self.rows[key]})
 
     def _append(self, entry: Mapping[str, Any]) -> None:
-        if self.path is not None:
-            with self.path.open("a", encoding="ascii") as file:
-                file.write(json.dumps(entry) + "\n")
+        if self._file is not None:
+            self._file.write(f"{json.dumps(entry)}\n".encode())
 
-    def _resume(self, path: Path, run: Mapping[str, str], seeded: bool) -> None:
-        with path.open("r+b") as file:
-            header = _parse(file.readline(10_000))
-            _require_journal(path, header)
-            changed = [part for part in run if header["run"].get(part) != run[part]]
-            if seeded and header["seed"] != self.seed:
-                changed.append("seed")
-            if changed:
-                raise BayescheckError(
-                    f"{path} holds a run that differs from this in its {' and '.join(changed)}. "
-                    "Repeat that run's arguments to resume it, or give `out` another path."
-                )
-            self.seed = header["seed"]
-            lines = file.readlines()
-            # An interrupt can tear the last line. Whatever does not parse is computed again.
-            if lines and not lines[-1].endswith(b"\n"):
-                file.truncate(file.tell() - len(lines.pop()))
-        entries = map(_parse, lines)
+    def _open(self, path: Path, run: Mapping[str, str], seeded: bool) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = file = FileIO(path, "a+")
+        _OPEN.add(file)
+        # The system drops this lock with the process, and it needs no file of its own.
+        if not lock_descriptor(file.fileno(), blocking=False):
+            raise BayescheckError(
+                f"{path} is in use by another run. Let that finish, or give `out` another path."
+            )
+        file.seek(0)
+        start = file.read(10_000)
+        header, length = _parse(start)
+        if not header and b"\n" not in start and _START.startswith(start[: len(_START)]):
+            # New, or interrupted within its header.
+            file.truncate(0)
+            self._append({"format": FORMAT, "version": VERSION, "seed": self.seed, "run": run})
+            return
+        _require_journal(path, header)
+        changed = [part for part in run if header["run"].get(part) != run[part]]
+        if seeded and header["seed"] != self.seed:
+            changed.append("seed")
+        if changed:
+            raise BayescheckError(
+                f"{path} holds a run that differs from this in its {' and '.join(changed)}. "
+                "Repeat that run's arguments to resume it, or give `out` another path."
+            )
+        self.seed = header["seed"]
+        # An interrupt can tear the last line. Whatever does not parse is computed again.
+        *lines, torn = (start[length:] + file.readall()).split(b"\n")
+        file.truncate(file.tell() - len(torn))
+        if not lines:
+            file.write(b"\n")
+        entries = (_parse(line)[0] for line in lines)
         self.rows = {each["key"]: each["row"] for each in entries if each.keys() == {"key", "row"}}
 
 
-def _parse(line: bytes) -> dict[str, Any]:
+def _parse(text: bytes) -> tuple[dict[str, Any], int]:
+    """The JSON object that `text` starts with, and its length."""
     try:
-        entry = json.loads(line)
+        entry, length = json.JSONDecoder().raw_decode(text.decode("ascii", "replace"))
     except ValueError:
-        return {}
-    return entry if isinstance(entry, dict) else {}
+        return {}, 0
+    return (entry, length) if isinstance(entry, dict) else ({}, 0)
 
 
 def _require_journal(path: Path, header: Mapping[str, Any]) -> None:

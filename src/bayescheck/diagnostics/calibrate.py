@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,7 +22,8 @@ from bayescheck.density.density import Density
 from bayescheck.density.edits import with_observed_data
 from bayescheck.density.facts import fingerprint
 from bayescheck.diagnostics import calibrate_verdict
-from bayescheck.diagnostics.calibrate_repeat import Repeat, Sampler, signature
+from bayescheck.diagnostics.calibrate_repeat import Repeat, Sampler
+from bayescheck.diagnostics.calibrate_signature import reachable_code, signature
 from bayescheck.inference.analysis import Options
 from bayescheck.inference.prior import normalise
 from bayescheck.inference.sample import require_options
@@ -167,13 +169,15 @@ def calibrate(
     repeat = Repeat(density, containers, sampler, sampler_options, options, alpha, evidence)
     # A model that cannot be simulated is refused once, not in every row.
     repeat.simulate(np.random.default_rng(0))
-    journal = Journal(out, "calibrate", lambda: _identity(repeat), random_seed)
-    work = _Signed(repeat, digest(signature(sampler)) if out else "")
-    _confirm_sampler(journal, work)
-    jobs = dict.fromkeys(map(str, range(repeats)))
-    rows = journal.complete(
-        work, jobs, executor=executor, description="Repeats", progressbar=progressbar
-    )
+    marks = {"signature": digest(signature(sampler))} if out else {}
+    if out and callable(sampler):
+        marks["code"] = reachable_code(sampler)
+    work, jobs = _Signed(repeat, marks), dict.fromkeys(map(str, range(repeats)))
+    with closing(Journal(out, "calibrate", lambda: _identity(repeat), random_seed)) as journal:
+        _drop_outdated(journal, work)
+        rows = journal.complete(
+            work, jobs, executor=executor, description="Repeats", progressbar=progressbar
+        )
     table = _tabulate(list(rows.values()))
     verdict, findings = calibrate_verdict.judge(table, alpha)
     name = sampler if isinstance(sampler, str) else getattr(sampler, "__name__", "<")
@@ -208,29 +212,35 @@ class _Signed:
     """Marks each row with the signature of the sampler that made it."""
 
     repeat: Repeat
-    signature: str
+    marks: Mapping[str, str]
 
     def __call__(self, job: tuple[None, int]) -> Row:
-        return self.repeat(job) | {"signature": self.signature}
+        return self.repeat(job) | dict(self.marks)
 
 
-def _confirm_sampler(journal: Journal, work: _Signed) -> None:
-    """A sampler that has been edited may resume only if it still gives the same draws."""
-    stale = {
-        key: row for key, row in journal.rows.items() if row.get("signature") != work.signature
-    }
-    # What went wrong before is where an edit is likeliest to show, so that is run again.
-    for key, row in stale.items():
-        if row.get("problem"):
-            del journal.rows[key]
-    finished = sorted(stale.keys() & journal.rows.keys(), key=lambda key: stale[key]["verdict"])
-    for key in finished[:1]:
-        again = work((None, journal.seed_for(key))) | {"signature": stale[key]["signature"]}
-        if not pd.Series(again).equals(pd.Series(stale[key])):
+def _drop_outdated(journal: Journal, work: _Signed) -> None:
+    """Refuses the rows of another sampler, and drops those that an edit may have changed."""
+    stale = {key: row for key, row in journal.rows.items() if work.marks.items() - row.items()}
+    # An edit is likeliest to show in a repeat that failed.
+    finished = [key for key, row in stale.items() if not row.get("problem")]
+    for key in sorted(finished, key=lambda key: (stale[key]["verdict"], key))[:1]:
+        if not _same_draws(work((None, journal.seed_for(key))), stale[key]):
             raise BayescheckError(
                 f"{journal.path} holds repeats of another sampler: this one gives other draws for "
                 f"repeat {key}. Give `out` another path."
             )
+    # One repeat cannot speak for the others: an edit may bear on some data sets only.
+    code = work.marks.get("code")
+    for key, row in stale.items():
+        if row.get("problem") or row.get("code", code) != code:
+            del journal.rows[key]
+
+
+def _same_draws(one: Row, other: Row) -> bool:
+    """By the ranks, since the rest of a row also depends on the release that judged the draws."""
+    ranks = [{k: v for k, v in row.items() if k.endswith("_rank")} for row in (one, other)]
+    first, second = (row.get("error_in_sds", np.nan) for row in (one, other))
+    return ranks[0] == ranks[1] and bool(np.isclose(first, second, atol=1e-3, equal_nan=True))
 
 
 def _tabulate(rows: list[Row]) -> pd.DataFrame:
@@ -238,4 +248,4 @@ def _tabulate(rows: list[Row]) -> pd.DataFrame:
     scores = (table["log_z"] - table["log_z_exact"]) / table["error"]
     table.insert(table.columns.get_loc("reliable"), "evidence_z", scores)
     table["problem"] = table.pop("problem")
-    return table.drop(columns="signature", errors="ignore")
+    return table.drop(columns=["signature", "code"], errors="ignore")

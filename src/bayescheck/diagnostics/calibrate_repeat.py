@@ -1,11 +1,8 @@
 """One repeat of `calibrate`: simulate a data set, run the sampler, and judge its draws."""
 
-import inspect
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -138,28 +135,3 @@ def _ranks(density: Density, truth: Array, fit: Any, rng: np.random.Generator) -
         )
         for label, each in quantities.items()
     }
-
-
-def signature(sampler: Any) -> list[Any]:
-    """What can be seen of a sampler: while it stays the same, finished repeats still hold."""
-    if isinstance(sampler, str):
-        return [sampler]
-    if isinstance(sampler, partial):
-        return [signature(sampler.func), _plain([*sampler.args, *sampler.keywords.values()])]
-    code = sampler if inspect.isroutine(sampler) else type(sampler).__call__
-    if not inspect.isfunction(code := getattr(code, "__func__", code)):
-        return [repr(sampler)]
-    file = Path(code.__code__.co_filename)
-    closure = inspect.getclosurevars(code)
-    state = getattr(getattr(sampler, "__self__", sampler), "__dict__", {})
-    return [
-        code.__qualname__,
-        code.__code__.co_code,
-        file.read_bytes() if file.is_file() else None,
-        _plain([*code.__code__.co_consts, *(code.__defaults__ or ()), *state.values()]),
-        _plain([*closure.nonlocals.values(), *closure.globals.values()]),
-    ]
-
-
-def _plain(values: list[Any]) -> list[Any]:
-    return [each for each in values if isinstance(each, str | int | float | np.ndarray | None)]

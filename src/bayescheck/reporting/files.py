@@ -8,14 +8,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import h5netcdf
 import xarray as xr
 
 from bayescheck import __version__
 from bayescheck.core.errors import BayescheckError
+from bayescheck.core.journal import digest
 
 GENERATOR = f"bayescheck {__version__}"
 STAMP = {"generator": GENERATOR, "format_version": 1}
+_HDF5 = b"\x89HDF"
+_GROUPS = {"posterior", "sample_stats", "observed_data", "constant_data"}
 _MARK = re.compile(rb'<meta name="generator" content="bayescheck |\A{\s*"generator": "bayescheck ')
 
 
@@ -26,7 +28,7 @@ def json_bytes(record: Mapping[str, Any]) -> bytes:
 
 def netcdf_bytes(fit: xr.DataTree) -> bytes:
     marked = fit.copy()
-    marked.attrs["generator"] = GENERATOR
+    marked.attrs |= {"generator": GENERATOR, "checksum": _checksum(fit)}
     return bytes(marked.to_netcdf(engine="h5netcdf"))
 
 
@@ -39,13 +41,12 @@ def require_replaceable(path: Path) -> None:
                 f"Cannot write {path}: {nearest} is not a folder that you may write to. "
                 "Choose another place."
             )
-        if path.exists() and not (path.is_file() and _is_ours(path)):
+        if path.exists() and (reason := _reason_to_keep(path)):
             raise BayescheckError(
-                f"{path} exists and was not written by bayescheck, so it is left alone. "
-                "Move it, or choose another place."
+                f"{path} {reason}, so it is left alone. Move it, or choose another place."
             )
     except OSError as error:
-        raise BayescheckError(f"Cannot write {path}: {error.strerror}.") from error
+        raise BayescheckError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 def write(contents: Mapping[Path, bytes]) -> None:
@@ -60,16 +61,46 @@ def write(contents: Mapping[Path, bytes]) -> None:
         for path, draft in drafts.items():
             draft.replace(path)
     except OSError as error:
-        raise BayescheckError(f"Cannot write {path}: {error.strerror}.") from error
+        raise BayescheckError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
 
 
-def _is_ours(path: Path) -> bool:
+def _reason_to_keep(path: Path) -> str | None:
+    foreign = "exists and was not written by bayescheck"
+    if not path.is_file():
+        return foreign
     with path.open("rb") as file:
         start = file.read(300)
-    if start.startswith(b"\x89HDF"):
-        with h5netcdf.File(path) as file:
-            return str(file.attrs.get("generator")).startswith("bayescheck ")
-    return not start or _MARK.search(start) is not None
+    if not start.startswith(_HDF5):
+        return None if _HDF5.startswith(start) or _MARK.search(start) else foreign
+    try:
+        with xr.open_datatree(path, engine="h5netcdf") as fit:
+            if not str(fit.attrs.get("generator")).startswith("bayescheck "):
+                return foreign
+            # The first release wrote no checksum.
+            if "checksum" in fit.attrs:
+                untouched = fit.attrs["checksum"] == _checksum(fit)
+            else:
+                untouched = {each.relative_to(fit) for each in fit.descendants} <= _GROUPS
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        return f"is truncated, damaged or open in another program ({error})"
+    return None if untouched else "has been changed or added to since bayescheck wrote it"
+
+
+def _checksum(fit: xr.DataTree) -> str:
+    """Of all that survives netCDF as it is: the names of groups, variables and attributes, and
+    the numbers."""
+    return digest(
+        {
+            node.path: [
+                sorted(node.attrs.keys() - {"generator", "checksum"}),
+                {
+                    name: each.values.astype(float) if each.dtype.kind in "biuf" else None
+                    for name, each in node.data_vars.items()
+                },
+            ]
+            for node in fit.subtree
+        }
+    )

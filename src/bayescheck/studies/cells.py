@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from decimal import Decimal
 
 import pandas as pd
 
@@ -23,14 +24,23 @@ NUMBER = re.compile(f"(?:{_pattern('.')}|{_pattern(',')})")
 
 
 def typed_columns(
-    cells: pd.DataFrame, names: Collection[str], *, decimal: str | None, usual: str
+    cells: pd.DataFrame,
+    numeric: pd.DataFrame,
+    names: Collection[str],
+    *,
+    decimal: str | None,
+    usual: str,
 ) -> pd.DataFrame:
     """Numbers, truth values or text, column by column. The index of `cells` is the line number.
 
     A column that cannot be read with certainty is refused if it is among `names`, and otherwise
-    stays text. `usual` is the decimal mark that goes with the file's delimiter.
+    stays text. `usual` is the decimal mark that goes with the file's delimiter. `numeric` marks
+    the cells that a spreadsheet holds as numbers, to which no decimal mark applies.
     """
-    present = {name: column[~column.str.lower().isin(_MISSING)] for name, column in cells.items()}
+    written = cells
+    if numeric.any(axis=None):
+        written = cells.mask(numeric, cells[numeric].map(_without_mark, na_action="ignore"))
+    present = {name: column[~column.str.lower().isin(_MISSING)] for name, column in written.items()}
     fitting = {
         name: {mark for mark in decimal or ".," if values.str.fullmatch(_pattern(mark)).all()}
         for name, values in present.items()
@@ -50,6 +60,12 @@ def typed_columns(
                 _refuse_doubtful(name, values, ambiguous=len(marks) > 1, decimal=decimal)
             table[name] = cells[name].mask(cells[name] == "")
     return pd.DataFrame(table, cells.index)
+
+
+def _without_mark(number: str) -> str:
+    """1.234 as 1234e-3, which reads the same under either decimal mark."""
+    sign, digits, exponent = Decimal(number).as_tuple()
+    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
 
 
 def _settle(values: pd.Series, shown: set[str], usual: str) -> set[str]:
@@ -74,11 +90,13 @@ def _refuse_doubtful(name: str, values: pd.Series, *, ambiguous: bool, decimal: 
             f"{values[line]!r} in line {line}, column {name!r}, could hold a decimal mark or a "
             "thousands separator. Say which mark is decimal, with --decimal . or --decimal ,"
         )
-    if values.str.strip("%$€£¥ ").str.fullmatch(NUMBER.pattern).mean() >= 0.5:
+    units = values.str.extract(rf"^{NUMBER.pattern}\s*([^\d\s.,:/-][^\d]*[23]?)$", expand=False)
+    one_unit = units.notna().all() and units.nunique() == 1
+    if one_unit or values.str.strip("%$€£¥ ").str.fullmatch(NUMBER.pattern).mean() >= 0.5:
         fits = [values.str.fullmatch(_pattern(mark)) for mark in decimal or ".,"]
         line = max(fits, key=lambda each: each.sum()).idxmin()
         raise BayescheckError(
             f"the column {name!r} holds numbers, but line {line} has {values[line]!r}. Write a "
-            "plain number like the others, or leave the cell empty. If the column holds labels, "
+            "plain number, with no unit, or leave the cell empty. If the column holds labels, "
             "start each with a letter."
         )

@@ -5,11 +5,12 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
 
+import charset_normalizer
 import pandas as pd
 
 from bayescheck.core.errors import BayescheckError
@@ -19,6 +20,7 @@ from bayescheck.studies.cells import NUMBER, typed_columns
 MOST_BYTES = 100 * 2**20
 MOST_CELLS = 20_000_000
 _SHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _LINES_INSPECTED = 200
 _TOTAL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum|average):?", re.IGNORECASE)
 
@@ -69,7 +71,7 @@ def read(
         raise BayescheckError(f"Cannot read {path}: {error.strerror or error}.") from error
     except BayescheckError as error:
         raise BayescheckError(f"Cannot use {path}: {error}") from error
-    return DataFile(path, table, (*findings, *_gaps(table, names)))
+    return DataFile(path, table, (*findings, *_gaps(table, names), *_near_twins(table, names)))
 
 
 def _parquet(path: Path, names: Collection[str]) -> pd.DataFrame:
@@ -89,11 +91,16 @@ def _parquet(path: Path, names: Collection[str]) -> pd.DataFrame:
 def _from_cells(
     path: Path, names: Collection[str], decimal: str | None, sheet: str | None
 ) -> tuple[pd.DataFrame, list[Finding]]:
+    delimiter, notes = "", []
     if path.suffix.lower() in _SHEETS:
-        cells, delimiter = _sheet_cells(path, sheet), ""
+        cells, numeric = _sheet_cells(path, sheet)
     else:
-        cells, delimiter = _text_cells(path)
-    cells = cells.apply(lambda column: column.str.strip())
+        text, encoding = _decoded(path)
+        cells, delimiter = _text_cells(text)
+        numeric = pd.DataFrame(False, cells.index, cells.columns)
+        if encoding == "cp1252":
+            notes.append(f"{path.name} is not Unicode, and was read as Windows-1252.")
+    cells = cells.apply(lambda column: column.str.replace("\0", "").str.strip())
     filled = cells.fillna("") != ""
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
     if cells.empty:
@@ -105,10 +112,11 @@ def _from_cells(
     # A title may reach into columns that the table does not.
     used = (cells.loc[header:].fillna("") != "").any()
     body = body.loc[:, used].fillna("")
-    body.columns = _spelled(cells.loc[header, used].fillna("").tolist(), names)
+    numeric = numeric.loc[body.index, body.columns]
+    body.columns = numeric.columns = _spelled(cells.loc[header, used].fillna("").tolist(), names)
     _refuse_footer(body)
-    table = typed_columns(body, names, decimal=decimal, usual="," if delimiter == ";" else ".")
-    notes = []
+    usual = "," if delimiter == ";" else "."
+    table = typed_columns(body, numeric, names, decimal=decimal, usual=usual)
     if header != cells.index[0]:
         notes.append(f"The header of {path.name} is line {header}; what is above it was skipped.")
     if body.shape[1] == 1 and (blank := cells.index[-1] - header - len(body)):
@@ -116,15 +124,15 @@ def _from_cells(
     return table.reset_index(drop=True), [Finding("note", each) for each in notes]
 
 
-def _sheet_cells(path: Path, sheet: str | None) -> pd.DataFrame:
-    """The text of each cell, indexed by row number."""
+def _sheet_cells(path: Path, sheet: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The text of each cell, indexed by row number, and whether the sheet holds it as a float."""
     from python_calamine import CalamineError
 
     try:
         # pandas calls the reader in a way that the reader has deprecated.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             sheets = pd.read_excel(
-                path, None, header=None, dtype=str, keep_default_na=False, engine="calamine"
+                path, None, header=None, dtype=object, keep_default_na=False, engine="calamine"
             )
     except CalamineError as error:
         raise BayescheckError(f"it is not a spreadsheet ({error}). Save it again.") from error
@@ -135,15 +143,27 @@ def _sheet_cells(path: Path, sheet: str | None) -> pd.DataFrame:
         )
     cells = sheets[sheet or filled[0]]
     _limit(cells.size)
-    return cells.fillna("").set_axis(cells.index + 1)
+    cells = cells.fillna("").set_axis(cells.index + 1)
+    return cells.map(str).astype(str), cells.map(lambda cell: isinstance(cell, float))
 
 
-def _text_cells(path: Path) -> tuple[pd.DataFrame, str]:
+def _decoded(path: Path) -> tuple[str, str]:
+    """The file's text and its encoding."""
+    # Next to no sample, so that valid bytes decide and not how much a table looks like prose.
+    match = charset_normalizer.from_bytes(
+        path.read_bytes(),
+        steps=1,
+        chunk_size=1,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    ).best()
+    if match is None:
+        raise BayescheckError("it is not UTF-8, UTF-16 or Windows-1252. Save it as 'CSV UTF-8'.")
+    return io.StringIO(str(match), newline=None).read(), match.encoding
+
+
+def _text_cells(text: str) -> tuple[pd.DataFrame, str]:
     """The text of each cell (missing past the end of a row), indexed by line, and the delimiter."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise BayescheckError("it is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     delimiter = max("\t;|,", key=lambda each: _fit(text, each))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
@@ -241,6 +261,22 @@ def _gaps(table: pd.DataFrame, names: Collection[str]) -> list[Finding]:
         for name, count in table.isna().sum().items()
         if count and name in names
     ]
+
+
+def _near_twins(table: pd.DataFrame, names: Collection[str]) -> Iterator[Finding]:
+    """Labels that a reader takes for one category, and a model for two."""
+    for name, column in table.items():
+        if name in names and isinstance(column.dtype, pd.StringDtype):
+            labels = column.dropna().drop_duplicates()
+            plain = labels.str.normalize("NFKC").str.casefold()
+            plain = plain.str.replace(r"\s+|\.$", "", regex=True)
+            for twin in plain[plain.duplicated()].head(1):
+                spellings = " and ".join(map(repr, labels[plain == twin]))
+                yield Finding(
+                    "warning",
+                    f"The column {name!r} has {spellings}, which count as different labels.",
+                    "Spell them alike if they are the same.",
+                )
 
 
 def _limit(cells: int) -> None:
