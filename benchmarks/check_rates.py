@@ -86,6 +86,9 @@ def studies():
     sizes = ["straight_line", ten, "many_groups"]
     yield from right("independent", made(s.independent), *single, *several, *sizes)
     yield from right("AR(1), 0.9", made(s.autoregressive), *single, *sizes)
+    large = ("many_groups", {"groups": 999})
+    yield from right("AR(1), 0.5", made(s.autoregressive, rho=0.5), "many_groups", large, real=True)
+    yield from right("AR(1), 0.9", made(s.autoregressive), large, real=True)
     yield from right("80% repeats", made(s.sticky), "rare_events", *several)
     yield from right("Metropolis", s.metropolis, "longest_wait", "banana", "change_point")
     yield from right("resampled, unmarked", made(s.copies), "small_sample")
@@ -136,7 +139,9 @@ def measure(study, runs, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=500, help="for synthetic draws; 0 skips them")
-    parser.add_argument("--sampler-runs", type=int, default=200, help="for real samplers")
+    parser.add_argument(
+        "--sampler-runs", type=int, default=200, help="for real samplers, and 1,000 parameters"
+    )
     parser.add_argument("--only", default="", help='part of "draws model", as the table has them')
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

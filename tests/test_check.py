@@ -316,3 +316,42 @@ def test_every_plot_is_drawn_and_names_stay_text(rng):
     with pytest.raises(bc.BayescheckError, match="Its kinds: 'density'"):
         result.plot(kind="trace")
     plt.close("all")
+
+
+def test_an_unknown_sampler_is_refused_before_anything_runs(coin, monkeypatch):
+    monkeypatch.setattr("bayescheck.diagnostics.check.solve", None)
+    with pytest.raises(bc.BayescheckError, match="no sampler 'nutz'"):
+        bc.check(coin, samplers=["nuts", "nutz"])
+
+
+def test_what_was_asked_for_and_could_not_be_checked_bars_a_pass(rng, tmp_path):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("mu"), observed=0.0)
+    assert bc.check(model, random_seed=1)
+    result = bc.check(model, samplers=["nuts", "sir"], random_seed=1)
+    assert result.verdicts == {"nuts": "pass", "sir": "inconclusive"} and not result
+    assert "sir could not be run" in str(result)
+    alone = bc.check(model, samplers="sir")
+    assert alone.verdict == "inconclusive"
+    json.dumps([result.to_dict(), alone.to_dict()], allow_nan=False)
+    bc.report([result, alone], tmp_path / "report.html")
+    fit = as_fit({"mu": rng.normal(size=SHAPE)})
+    for evidence in (True, bc.Evidence(0.0, 0.01, "mine")):
+        assert bc.check(model, fit, evidence=evidence).verdict == "inconclusive"
+
+
+def test_a_pass_names_what_it_left_uncompared(rng, monkeypatch):
+    with pm.Model() as model:
+        pm.Deterministic("root", pm.math.sqrt(pm.Normal("x")))
+        pm.Cauchy("c", 0, 1)
+    fit = as_fit({"x": rng.normal(size=SHAPE), "c": rng.standard_cauchy(SHAPE)})
+
+    def notes(**options):
+        result = bc.check(model, fit, **options)
+        assert result
+        return " ".join(str(result).split())
+
+    assert "not compared: root" in (text := notes()) and "mean and sd of c were not" in text
+    assert "outside `var_names`" in notes(var_names="x")
+    monkeypatch.setattr(Density, "cost", 1e-3)
+    assert "joint log density was not compared" in notes()

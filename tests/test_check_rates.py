@@ -9,6 +9,7 @@ from scipy import stats
 
 from bayescheck.diagnostics.marginal import MarginalTest
 from bayescheck.diagnostics.memory import Memory
+from bayescheck.diagnostics.rows import Row, favouring_weakest
 from bayescheck.diagnostics.yardstick import Yardstick
 
 TEN = {"groups": 9}
@@ -93,3 +94,22 @@ def test_the_band_holds_the_whole_ecdf_as_often_as_it_says():
         left += ((test.below < low) | (test.below > high)).any()
         assert (high - low).max() < 0.12
     assert left <= most(60, 0.05)
+
+
+def test_a_thousand_slow_parameters_pass():
+    assert verdicts(scenarios.autoregressive, "many_groups", {"groups": 999}, 2) == {"pass": 2}
+
+
+def test_the_weakest_rows_get_more_of_alpha_and_the_sum_stays():
+    rows = [Row("x", "mean", "mean", 0, 0, mcse, 0, 10, 1) for mcse in [0.1] + [0.02] * 99]
+    levels = favouring_weakest(rows, np.full(100, 1e-6))
+    assert levels == pytest.approx([25.75e-6] + [0.75e-6] * 99)
+
+
+def test_one_very_slow_parameter_among_many_is_inconclusive():
+    case, rng = scenarios.example("many_groups"), np.random.default_rng(6)
+    draws = scenarios.independent(case, rng)
+    name = max(draws, key=lambda name: draws[name].ndim)
+    draws[name][..., 0] = scenarios.autoregressive(case, rng, 0.98)[name][..., 0]
+    counts, [findings] = scenarios.verdicts(case, [scenarios.as_fit(draws)])
+    assert counts == {"inconclusive": 1} and "a pass allows 1." in findings[-1].message

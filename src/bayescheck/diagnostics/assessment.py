@@ -14,11 +14,12 @@ from bayescheck.diagnostics import wording
 from bayescheck.diagnostics.fit import Draws
 from bayescheck.diagnostics.marginal import MarginalTest
 from bayescheck.diagnostics.quantities import LOG_DENSITY
-from bayescheck.diagnostics.rows import Row, shares
+from bayescheck.diagnostics.rows import Row, favouring_weakest, shares
 from bayescheck.diagnostics.standard import Standard
 
 FEWEST_DRAWS, FEWEST_EFFECTIVE = 200, 50
 UNREACHED_MASS, UNREACHED_DRAWS = 0.03, 30
+MAX_UNDETECTED = 1.0
 MOST_FINDINGS = 8
 JOINT = ("correlation", "shape", "log density")
 # An evidence's error comes from replicates, or is inflated to stand for so many.
@@ -52,10 +53,14 @@ def assess(
     if draws and standard.dependence and standard.dependence.labels <= draws.values.keys():
         rows.extend(standard.dependence.rows(draws.values, draws.memory))
     rows.extend(_evidence_rows(evidence, standard))
-    parts = shares(rows)
-    p_values = [row.p_value(part) for row, part in zip(rows, parts, strict=True)]
+    parts, located = np.array(shares(rows)), _locations(rows, standard)
+    if len(places := list(located.values())) > 1:
+        parts[places] = (
+            favouring_weakest([rows[at] for at in places], alpha * parts[places]) / alpha
+        )
+    p_values = [row.p_value(float(part)) for row, part in zip(rows, parts, strict=True)]
     failed = [rows[place] for place in np.argsort(p_values) if p_values[place] < alpha]
-    undetected = _undetected(rows, [alpha * part for part in parts], standard)
+    undetected = {label: rows[at].undetected(alpha * parts[at]) for label, at in located.items()}
 
     # An estimate that is marked unreliable has promised nothing, so it cannot be faulted.
     excused = [] if evidence is None or evidence.reliable else ["evidence"]
@@ -109,14 +114,12 @@ def _evidence_rows(evidence: Evidence | None, standard: Standard) -> Iterator[Ro
     )
 
 
-def _undetected(
-    rows: Sequence[Row], levels: Sequence[float], standard: Standard
-) -> dict[str, float]:
-    """For each parameter, the shift that its mean or else its median would show."""
-    found: dict[str, float] = {}
-    for row, level in zip(rows, levels, strict=True):
+def _locations(rows: Sequence[Row], standard: Standard) -> dict[str, int]:
+    """For each parameter, the place of the row that shows a shift: its mean, or else its median."""
+    found: dict[str, int] = {}
+    for place, row in enumerate(rows):
         if row.statistic in ("mean", "median") and row.parameter not in standard.derived:
-            found.setdefault(row.parameter, row.undetected(level))
+            found.setdefault(row.parameter, place)
     return found
 
 
@@ -164,8 +167,7 @@ def _weakness(
     remedy = "Draw more, or reparametrise so that the chains mix faster."
     typical = float(np.median([test.effective for test in tests]))
     weakest = max(undetected, key=undetected.__getitem__)
-    # Among many parameters, the weakest is weak by chance.
-    limit = max_undetected or max(math.log10(len(tests)), 1.0)
+    limit = max_undetected or MAX_UNDETECTED
     if (count := tests[0].values.size) < FEWEST_DRAWS:
         message = f"The fit has only {count} draw{'s' * (count > 1)}; a pass needs {FEWEST_DRAWS}."
         yield Finding("problem", message, "Draw more.", "So few say nothing of the tails.")

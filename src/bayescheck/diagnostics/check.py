@@ -1,7 +1,7 @@
 """Do these draws agree with the exact answer?"""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,23 +13,26 @@ from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.core.progress import progress
 from bayescheck.core.seeds import RandomSeed, child_seed, generator
+from bayescheck.core.verdicts import Verdict
 from bayescheck.density.density import Density
 from bayescheck.diagnostics import arviz_view, vetting
 from bayescheck.diagnostics.assessment import assess
 from bayescheck.diagnostics.fit import Draws
+from bayescheck.diagnostics.omissions import omissions
 from bayescheck.diagnostics.outcome import Check, Entry
-from bayescheck.diagnostics.quantities import Scope
+from bayescheck.diagnostics.quantities import DEAREST_POINT, Scope
 from bayescheck.diagnostics.stand_in import from_estimate
 from bayescheck.diagnostics.standard import Standard, from_exact, from_handwritten
 from bayescheck.inference.evidence import estimate
 from bayescheck.inference.exact import ExactPosterior, solve
-from bayescheck.inference.sample import draw
+from bayescheck.inference.sample import draw, require_options
 from bayescheck.reference.handwritten import Reference
 from bayescheck.sampling.draws import Fit, constrained_draws, open_fit
 
 __all__ = ["Check", "check", "check_fits", "evidence_of"]
 
 ALPHA = 0.002
+DEFAULT_SAMPLERS = ("nuts", "smc")
 OWN_EVIDENCE = ("smc", "pymc-smc", "sir")
 # Without a seed, the same draws still get the same verdict.
 REFERENCE_SEED = 1763
@@ -43,7 +46,7 @@ def check(
     alpha: float = ALPHA,
     max_undetected: float | None = None,
     var_names: str | Sequence[str] | None = None,
-    samplers: str | Sequence[str] = ("nuts", "smc"),
+    samplers: str | Sequence[str] | None = None,
     evidence: bool | Evidence | Mapping[str, Evidence] | None = None,
     improper: Sequence[str] | None = None,
     potentials: Mapping[str, str] | None = None,
@@ -53,17 +56,18 @@ def check(
     """Compares draws with the model's exact posterior, or with a `reference`.
 
     `idata` is a DataTree, the path of a netCDF file, or {sampler name: either}. With none, each
-    of `samplers` is run and checked, its evidence too. For fits of your own, `evidence=True`
-    checks the evidence that they give, and {name: Evidence} checks estimates that you have.
+    of `samplers` is run and checked, its evidence too; by default NUTS and, if it applies, SMC.
+    For fits of your own, `evidence=True` checks the evidence that they give, and {name: Evidence}
+    checks estimates that you have. If what you ask for cannot be checked, it is inconclusive.
 
     Right draws fail with a chance of at most `alpha`. A check that could have missed a shift of
-    `max_undetected` posterior sds is inconclusive; by default that is 1, or the base-10 logarithm
-    of the number of parameters if that is more. `var_names` narrows the check.
+    `max_undetected` posterior sds, by default 1, is inconclusive. `var_names` narrows the check.
     """
     if idata is None and isinstance(model, xr.DataTree):
         model, idata = None, model
     density = Density.of(model)
     _require_limits(alpha, max_undetected)
+    methods = _as_samplers(samplers)
     Scope.of(density, var_names)
     reference, estimates = _as_reference(reference), _as_estimates(evidence)
     if reference is not None:
@@ -76,14 +80,20 @@ def check(
     roles = {"improper": improper, "potentials": potentials}
     with progress("Finding the exact posterior", enabled=progressbar):
         exact, notes = _solved(density, roles)
+    not_run: dict[str, Finding] = {}
     if idata is None:
-        fits, refusals = _sampled(density, samplers, rng, progressbar)
-        notes += refusals
+        fits, not_run = _sampled(density, methods, rng, progressbar)
+    if samplers is None:
+        if not fits:
+            raise BayescheckError(not_run[methods[0]].remedy)
+        notes += not_run.values()
+        not_run = {}
+    asked = [*fits] if evidence is True else [*estimates]
     if evidence is True or (evidence is None and idata is None):
         estimates, refusals = evidence_of(density, fits, random_seed=rng, **roles)
         notes += refusals
     with progress("Checking the draws", enabled=progressbar):
-        return check_fits(
+        result = check_fits(
             *(density, fits, exact),
             reference=reference,
             evidence=estimates,
@@ -93,6 +103,25 @@ def check(
             notes=notes,
             random_seed=None if random_seed is None else rng,
         )
+    unchecked = Finding("problem", "The evidence that you asked for could not be checked.")
+    return _barred(result, not_run | {k: unchecked for k in asked if k not in result.evidence})
+
+
+def _barred(result: Check, reasons: Mapping[str, Finding]) -> Check:
+    """The result, with no pass for the samplers in `reasons`."""
+    entries = dict(result.entries)
+    for name, reason in reasons.items():
+        entry = entries.get(name) or _entry(result.density, result.standard, None, None, 1, None)
+        found = entry.assessment
+        findings = [
+            replace(reason, severity="problem"),
+            *(found.findings if name in entries else ()),
+        ]
+        verdict: Verdict = "fail" if found.verdict == "fail" else "inconclusive"
+        entries[name] = replace(
+            entry, assessment=replace(found, verdict=verdict, findings=findings)
+        )
+    return replace(result, entries=entries)
 
 
 def check_fits(
@@ -129,7 +158,19 @@ def check_fits(
         )
         for name in names
     }
-    return Check(density, exact, reference, alpha, standard, entries)
+    limits = {
+        "by_hand": exact is None and reference is not None,
+        "costly": density.cost >= DEAREST_POINT,
+    }
+    passed = (
+        e.assessment
+        for e in entries.values()
+        if e.fit is not None and e.assessment.verdict == "pass"
+    )
+    left = dict.fromkeys(
+        note for each in passed for note in omissions(each, standard, scope, **limits)
+    )
+    return Check(density, exact, reference, alpha, standard.saying(*left), entries)
 
 
 def evidence_of(
@@ -203,18 +244,26 @@ def _solved(density: Density, roles: Any) -> tuple[ExactPosterior | None, list[F
 
 
 def _sampled(
-    density: Density, samplers: str | Sequence[str], rng: np.random.Generator, progressbar: bool
-) -> tuple[dict[str, xr.DataTree], list[Finding]]:
+    density: Density, samplers: Sequence[str], rng: np.random.Generator, progressbar: bool
+) -> tuple[dict[str, xr.DataTree], dict[str, Finding]]:
     """The fits of the samplers that take the model: SMC, for one, needs a proper prior."""
     fits, refusals = {}, {}
-    for name in [samplers] if isinstance(samplers, str) else samplers:
+    for name in samplers:
         try:
             fits[name] = draw(density, name, random_seed=child_seed(rng), progressbar=progressbar)
         except BayescheckError as refusal:
-            refusals[name] = refusal
-    if not fits:
-        raise next(iter(refusals.values()), BayescheckError("`samplers` is empty. Name one."))
-    return fits, [Finding("warning", f"{k} could not be run.", str(v)) for k, v in refusals.items()]
+            refusals[name] = Finding("warning", f"{name} could not be run.", str(refusal))
+    return fits, refusals
+
+
+def _as_samplers(given: Any) -> list[str]:
+    given = DEFAULT_SAMPLERS if given is None else given
+    names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if not names:
+        raise BayescheckError("`samplers` is empty. Name one.")
+    for name in names:
+        require_options(name, {})
+    return names
 
 
 def _named(idata: Fit | Mapping[str, Fit]) -> dict[str, xr.DataTree]:

@@ -13,6 +13,7 @@ from bayescheck.core.arrays import Array
 
 CHAINS_DIFFER = 1e-3
 SHORTEST_CHAIN = 4
+USUAL_WINDOW, AMPLE_DOF = 6, 30
 
 
 class Inflation(NamedTuple):
@@ -82,7 +83,10 @@ def _along_chains(standard: Array) -> Inflation:
     factor = np.maximum(2 * pairs.sum(axis=1) - 1, 1)
     # A sum over the lags -w..w has a relative variance of 2 (2 w + 1) / n.
     lags = np.clip(4 * np.count_nonzero(pairs, axis=1) - 1, 1, draws)
-    return Inflation(factor, np.maximum(chains * draws / lags, 2))
+    # A sum that runs far past the usual multiple of the autocorrelation time has erred high, which
+    # raises no alarm. Among many series one always does, and its few dof would blind the test.
+    usual = np.minimum(chains * draws / (USUAL_WINDOW * factor), AMPLE_DOF)
+    return Inflation(factor, np.maximum(np.maximum(chains * draws / lags, usual), 2))
 
 
 def _among_copies(standard: Array, copies: sparse.csr_array) -> Inflation:

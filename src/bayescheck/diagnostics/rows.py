@@ -5,7 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from scipy import special
+
+from bayescheck.core.arrays import Array
 
 # Each family's part of alpha. Means and sds of the free parameters get most: they are what the
 # stated power is about.
@@ -23,6 +26,7 @@ SHARES = {
     "evidence": 0.07,
 }
 POWER = 0.95
+REALLOCATED = 0.25
 
 
 @dataclass(frozen=True)
@@ -70,3 +74,24 @@ def shares(rows: Sequence[Row]) -> list[float]:
     sizes = Counter(row.family for row in rows)
     total = sum(SHARES[family] for family in sizes)
     return [SHARES[row.family] / total / sizes[row.family] for row in rows]
+
+
+def favouring_weakest(rows: Sequence[Row], levels: Array) -> Array:
+    """Levels with the same sum, part of which has moved to where it most lowers `undetected`.
+
+    This is a weighted Bonferroni test. The weights follow the errors and not the estimates, as in
+    Westfall, Kropf and Finos (2004).
+    """
+    errors, dofs = np.transpose([(row.mcse / row.unit, row.dof) for row in rows])
+    kept = (1 - REALLOCATED) * levels
+
+    def needed(shift: float) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.fmax(2 * special.stdtr(dofs, special.ndtri(POWER) - shift / errors), kept)
+
+    low, high = 1e-6, 1e6
+    for _ in range(30):
+        shift = math.sqrt(low * high)
+        low, high = (shift, high) if needed(shift).sum() > levels.sum() else (low, shift)
+    found = needed(high)
+    return found * levels.sum() / found.sum()
