@@ -1,5 +1,8 @@
 """The four samplers, against posteriors that are known in closed form."""
 
+import gc
+import weakref
+
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -113,3 +116,40 @@ def test_sir_resamples_the_draws_that_importance_sampling_weighs():
 def test_bad_options_are_refused(counts, method, options, message):
     with pytest.raises(bc.BayescheckError, match=message):
         bc.sample(counts, method, **options)
+
+
+ROUTES = [
+    ("nuts", {"draws": 20, "chains": 1}),
+    ("nuts", {"draws": 20, "chains": 1, "compiled": True}),
+    ("nuts", {"draws": 20, "chains": 1, "tune": 20, "nuts_sampler": "pymc"}),
+    ("pymc-smc", {"draws": 100, "chains": 2}),
+]
+
+
+@pytest.mark.parametrize(("method", "options"), ROUTES)
+def test_pymc_neither_changes_the_model_nor_keeps_it_alive(method, options, monkeypatch):
+    with pm.Model(coords={"arm": ["a"]}) as model:
+        seen = pm.Data("seen", [1.0], dims="arm")
+        # Only a start that follows the data has a finite density.
+        top = pm.Exponential("top", 0.1, initval=10 * seen, dims="arm")
+        pm.Uniform("y", 0, top, observed=seen, dims="arm")
+    for each in (seen, model.dim_lengths["arm"]):
+        monkeypatch.setattr(each, "set_value", None)
+    for data in ([2.0], [30.0]) if method == "nuts" else ([2.0, 3.0],):
+        fit = draw(Density.of(model).with_data({"seen": data}), method, random_seed=1, **options)
+        assert (fit.posterior["top"].values > data).all()
+    monkeypatch.undo()
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.parametrize("method", ["nuts", "pymc-smc"])
+def test_the_copy_for_pymc_keeps_the_order_of_the_variables(method):
+    with pm.Model() as model:
+        a, _, c = (pm.Normal(name, mean) for name, mean in zip("abc", (0, 10, 20), strict=True))
+        pm.Normal("y", c - a, observed=20.0)
+    fit = bc.sample(model, method, draws=300, random_seed=1)
+    for name, mean in zip("abc", (0, 10, 20), strict=True):
+        assert_mean(fit.posterior[name], mean)

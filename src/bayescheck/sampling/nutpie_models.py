@@ -4,6 +4,7 @@ import ctypes
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,12 +30,16 @@ def is_tiny(density: Density) -> bool:
     return density.size <= LARGEST_CALLED_BACK and density.cost < COSTLIEST_CALLED_BACK
 
 
-def _once(density: Density, key: tuple[Any, ...], build: Callable[[Any], Any]) -> Any:
-    starts = (id(each) for each in density.model.rvs_to_initial_values.values())
-    key = (*key, pymc_side.shapes(density), *starts)
+def _once(
+    density: Density, key: tuple[Any, ...], build: Callable[[Any], Any]
+) -> tuple[pymc_side.ModelCopy, Any]:
+    """A copy of the model, and what `build` made of it."""
+    starts = density.model.rvs_to_initial_values.values()
+    key = (*key, pymc_side.shapes(density), *map(id, starts))
     if key not in density.graphs.memo:
-        with warnings.catch_warnings(action="ignore"), pymc_side.own_precision(density):
-            density.graphs.memo[key] = build(density.model)
+        with pymc_side.own_precision(density), warnings.catch_warnings(action="ignore"):
+            copy = pymc_side.ModelCopy(density)
+            density.graphs.memo[key] = copy, build(copy.model)
     return density.graphs.memo[key]
 
 
@@ -42,20 +47,23 @@ def native(density: Density) -> Any:
     """Machine code throughout."""
     # nutpie swaps data by name, so values without a name of their own are compiled in.
     counts = Counter(each.name for each in density.shared)
-    named = {each for each in density.shared if each.name and counts[each.name] == 1}
-    fixed = [np.asarray(v).tobytes() for k, v in density.shared.items() if k not in named]
-    compiled = _once(
+    named = {
+        each.name: v for each, v in density.shared.items() if each.name and counts[each.name] == 1
+    }
+    fixed = [np.asarray(v).tobytes() for k, v in density.shared.items() if k.name not in named]
+    copy, compiled = _once(
         density, ("nutpie", *fixed), lambda model: nutpie.compile_pymc_model(model, var_names=[])
     )
-    used = named & compiled.shared_var_keys.keys()
-    return compiled.with_data(**{each.name: density.shared[each] for each in used})
+    used = named.keys() & {each.name for each in compiled.shared_var_keys}
+    compiled = compiled.with_data(**{name: named[name] for name in used})
+    return replace(compiled, initial_point_func=copy.at_data(density, compiled.initial_point_func))
 
 
 def called_back(density: Density) -> Any:
     """Called through Python, so that only a function that PyTensor caches is compiled."""
-    function, initial_point = _once(density, ("callback",), _functions)
+    copy, (function, initial_point) = _once(density, ("callback",), _functions)
     call = private.numba_function(function)
-    data = [np.asarray(density.shared[each], each.dtype) for each in function.get_shared()]
+    data = [copy.value(density, each) for each in function.get_shared()]
 
     def log_density(point: Array) -> tuple[float, Array]:
         try:
@@ -82,7 +90,7 @@ def called_back(density: Density) -> Any:
         [np.dtype(float)],
         [(density.size,)],
         ["point"],
-        make_initial_point_fn=start,
+        make_initial_point_fn=copy.at_data(density, start),
     )
 
 

@@ -1,7 +1,6 @@
 """NUTS by nutpie, compiled once for each model; by `pm.sample` where nutpie cannot serve."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -53,16 +52,13 @@ def sample_nuts(
     if density.discrete.any() or options.keys() - _NUTPIE_NAMES or options.get("tune") == 0:
         return _by_pymc(density, seed, progressbar, settings)
     native = compiled or not nutpie_models.is_tiny(density)
-    reshaped = pymc_side.shapes(density) != pymc_side.shapes(Density.of(density.model))
-    # nutpie takes shapes and starting points from the model itself.
-    with pymc_side.holding_data(density) if reshaped else nullcontext():
-        try:
-            model = (nutpie_models.native if native else nutpie_models.called_back)(density)
-        except NotImplementedError, NullTypeGradError:
-            return _by_pymc(density, seed, progressbar, settings)
-        # Chains that call back into Python would only wait for each other.
-        cores = min(chains, CORES) if native else 1
-        return _by_nutpie(density, model, seed, progressbar, {"cores": cores} | settings)
+    try:
+        model = (nutpie_models.native if native else nutpie_models.called_back)(density)
+    except NotImplementedError, NullTypeGradError:
+        return _by_pymc(density, seed, progressbar, settings)
+    # Chains that call back into Python would only wait for each other.
+    cores = min(chains, CORES) if native else 1
+    return _by_nutpie(density, model, seed, progressbar, {"cores": cores} | settings)
 
 
 def _by_nutpie(
@@ -116,17 +112,28 @@ def _by_pymc(density: Density, seed: int, progressbar: bool, settings: Mapping[s
     names = [each.name for each in density.variables]
     quiet = {"quiet": True, "compute_convergence_checks": False, "var_names": names}
     with (
-        pymc_side.holding_data(density),
+        pymc_side.own_precision(density),
         progress("NUTS", None, progressbar),
         np.errstate(all="ignore"),
     ):
+        # A step method is compiled for the model that it was made with.
+        model = density.model if "step" in settings else pymc_side.ModelCopy(density).model
+        if "initvals" in settings:
+            settings = {**settings, "initvals": _by_name(settings["initvals"])}
         try:
-            fit = pm.sample(model=density.model, random_seed=seed, **(quiet | dict(settings)))
+            fit = pm.sample(model=model, random_seed=seed, **(quiet | dict(settings)))
         except pm.exceptions.SamplingError as error:
             raise _cannot_start(error) from error
         except (TypeError, ValueError) as error:
             raise BayescheckError(f"pm.sample refused its options: {error}") from error
     return Run(posterior_points(density, fit), _numeric_stats(fit))
+
+
+def _by_name(starts: Any) -> Any:
+    """The copy knows the user's variables only by their names."""
+    if isinstance(starts, Mapping):
+        return {getattr(key, "name", key): value for key, value in starts.items()}
+    return list(map(_by_name, starts)) if isinstance(starts, list | tuple) else starts
 
 
 def _numeric_stats(fit: xr.DataTree) -> dict[str, Any]:

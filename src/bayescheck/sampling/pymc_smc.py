@@ -1,5 +1,6 @@
 """PyMC's own SMC kernels, started from true prior draws and fed by the batched density."""
 
+import copy
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -53,8 +54,9 @@ def run_kernel(
 ) -> tuple[Array, Chains]:
     """The stages of `pm.sample_smc`, chain by chain. `options` go to the kernel."""
     points, log_z, stages = [], [], []
-    with pymc_side.holding_data(density), progress("PyMC's SMC", chains, progressbar) as advance:
-        built = _built(density, kernel, options)
+    with pymc_side.own_precision(density), progress("PyMC's SMC", chains, progressbar) as advance:
+        # A shallow copy, so that the cached kernel keeps neither the density nor its particles.
+        built = copy.copy(_built(density, kernel, options))
         built.draws = draws
         built.prior_logp_func = _RowByRow(partial(_log_prior, density))
         built.likelihood_logp_func = _RowByRow(partial(_log_likelihood, density))
@@ -105,9 +107,10 @@ def _built(density: Density, kernel: Any, options: Mapping[str, Any]) -> Any:
         # The functions that it compiles are replaced, so they need neither speed nor seeds.
         plain = type(kernel.__name__, (kernel,), {"set_rng": lambda self, rng: None})
         unoptimised = {"compile_kwargs": {"mode": Mode("py", None)}}
+        model = pymc_side.ModelCopy(density).model
         try:
             with warnings.catch_warnings(action="ignore"):
-                return plain(model=density.model, random_seed=0, **{**options, **unoptimised})
+                return plain(model=model, random_seed=0, **{**options, **unoptimised})
         except (TypeError, ValueError) as error:
             raise BayescheckError(f"PyMC's SMC refused its options: {error}") from error
 
