@@ -1,7 +1,10 @@
 """Anyone's fit, read back as draws of the model's free variables."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,6 +44,17 @@ def open_fit(idata: Fit) -> xr.DataTree:
     if "posterior" not in idata.children:
         groups = ", ".join(idata.children) or "none"
         raise BayescheckError(f"The fit has no posterior (its groups: {groups}). Sample first.")
+    order = idata["posterior"].indexes.get("draw")
+    if (
+        order is not None
+        and order.dtype.kind in "iu"
+        and order.is_unique
+        and not order.is_monotonic_increasing
+    ):
+        # Shuffled draws would hide their autocorrelation.
+        ordered = idata["posterior"].to_dataset().sortby("draw")
+        nodes = {node.path: node.to_dataset() for node in idata.subtree}
+        return xr.DataTree.from_dict(nodes | {idata["posterior"].path: ordered})
     return idata
 
 
@@ -112,47 +126,101 @@ def _aligned(density: Density, name: str, posterior: xr.Dataset) -> Array:
     if name not in posterior.data_vars:
         present = ", ".join(map(repr, list(posterior.data_vars)[:12]))
         raise BayescheckError(f"The fit has no draws of {name!r} (it has {present}). {_OWN_MODEL}")
-    array, shape = posterior[name].variable, density.node(name).shape
+    array, shape = posterior[name], density.node(name).shape
     own = [str(dim) for dim in array.dims if dim not in SAMPLE_DIMS]
-    dims = _model_order(name, own, density.dims.get(name, ()))
     if len(own) + len(SAMPLE_DIMS) != array.ndim:
         raise BayescheckError(f"The draws of {name!r} lack `chain` or `draw`. Keep both dims.")
-    values = array.transpose(*SAMPLE_DIMS, *dims).values
-    if _without_ones(values.shape[2:]) != _without_ones(shape):
+    named = density.dims.get(name, [])
+    # Axes of length one have no order, and some samplers add or drop them.
+    axes = {
+        axis: named[axis] if axis < len(named) else f"{name}_dim_{axis}"
+        for axis, length in enumerate(shape)
+        if length != 1
+    }
+    spare = [dim for dim in own if array.sizes[dim] == 1]
+    dims = _model_order(density, array, [dim for dim in own if dim not in spare], axes)
+    values = array.variable.transpose(*SAMPLE_DIMS, *dims, *spare).values
+    if [array.sizes[dim] for dim in dims] != [shape[axis] for axis in axes]:
+        given = tuple(array.sizes[dim] for dim in own)
         raise BayescheckError(
-            f"The draws of {name!r} have shape {values.shape[2:]}, but the model's has {shape}. "
-            + _OWN_MODEL
+            f"The draws of {name!r} have shape {given}, but the model's has {shape}. " + _OWN_MODEL
         )
-    for axis, dim in enumerate(dims, start=2):
-        if dim in density.coords and dim in posterior.coords:
-            order = _label_order(name, dim, posterior[dim].values, density.coords[dim])
-            values = values if order is None else values.take(order, axis=axis)
+    for place, (dim, ours) in enumerate(zip(dims, axes.values(), strict=True), start=2):
+        if dim in array.coords:
+            order = _order(name, dim, array[dim].to_index(), ours, density.coords.get(ours, ()))
+            values = values if order is None else values.take(order, axis=place)
+    for dim in spare:
+        if dim in named and dim in array.coords:
+            _order(name, dim, array[dim].to_index(), dim, density.coords.get(dim, ()))
     return values.reshape(*values.shape[:2], *shape)
 
 
-def _model_order(name: str, dims: list[str], named: Collection[str]) -> list[str]:
-    """The fit's dims in the model's order, where their names say what that is."""
-    for wanted in (list(named), [f"{name}_dim_{axis}" for axis in range(len(dims))]):
-        if set(wanted) == set(dims):
-            return wanted
-    return dims
+def _model_order(
+    density: Density, array: xr.DataArray, dims: list[str], axes: Mapping[int, str]
+) -> list[str]:
+    """The fit's dims in the model's order, as far as their names, or else their labels, tell."""
+    if len(dims) != len(axes):
+        return dims
+
+    def by_name(dim: str, axis: int) -> bool:
+        return dim in (axes[axis], f"{array.name}_dim_{axis}")
+
+    def by_labels(dim: str, axis: int) -> bool:
+        labels = density.coords.get(axes[axis], ())
+        given = array[dim].to_index()
+        return not _counts(given) and _places(given, labels) is not None
+
+    left, found = list(dims), {}
+    for matches in (by_name, by_labels, lambda dim, axis: True):
+        for axis in axes:
+            if axis not in found and (fitting := [dim for dim in left if matches(dim, axis)]):
+                found[axis] = fitting[0]
+                left.remove(fitting[0])
+    return [found[axis] for axis in axes]
 
 
-def _without_ones(shape: tuple[int, ...]) -> list[int]:
-    return [length for length in shape if length != 1]
-
-
-def _label_order(name: str, dim: str, given: Array, wanted: Collection[object]) -> Array | None:
-    """Where each of the model's labels stands in the fit; None if nothing needs moving."""
-    ours, theirs = pd.Index(list(wanted), tupleize_cols=False), pd.Index(given)
-    if ours.equals(theirs):
-        return None
-    ours, theirs = ours.map(str), theirs.map(str)
-    if theirs.is_unique and ours.isin(theirs).all():
-        return theirs.get_indexer(ours)
-    if ours.equals(theirs) or np.array_equal(given, np.arange(len(given))):
-        return None
+def _order(
+    name: str, dim: str, given: pd.Index, ours: str, labels: Collection[Any]
+) -> Array | None:
+    """Where each element along the model's dim `ours` stands in the fit; None if in its place."""
+    numbered = _counts(given)
+    # ArviZ numbers a dim that was given no labels, and calls it x_dim_0 if it was given no name.
+    unnamed = numbered and dim != ours and "_dim_" in dim
+    if not unnamed and (places := _places(given, labels)) is not None:
+        return None if (places == np.arange(len(places))).all() else places
+    if numbered:
+        return None if given.is_monotonic_increasing else given.argsort()
+    if not len(labels) or (dim != ours and not _text(given).isin(_text(labels)).any()):
+        # The labels are the fit's own; only numbers, such as R's 1 to n, imply an order.
+        from_one = given.dtype.kind in "iu" and _counts(given - 1)
+        return given.argsort() if from_one else None
     raise BayescheckError(
         f"The draws of {name!r} have other labels along {dim!r} than the model: "
-        f"{list(theirs[:4])} against {list(ours[:4])}. {_OWN_MODEL}"
+        f"{list(_text(given)[:4])} against {list(_text(labels)[:4])}. {_OWN_MODEL}"
     )
+
+
+def _counts(labels: pd.Index) -> bool:
+    """Whether the labels are 0 to n - 1, in any order."""
+    return labels.dtype.kind in "iu" and np.array_equal(np.sort(labels), np.arange(len(labels)))
+
+
+def _places(given: pd.Index, labels: Collection[Any]) -> Array | None:
+    """Where each of `labels` stands in `given`; None unless they match one to one."""
+    ours = pd.Index(list(labels), tupleize_cols=False)
+    pairs = [(ours, given.to_flat_index()), (_text(ours), _text(given))]
+    if "datetime64" in (ours.inferred_type, given.inferred_type):
+        with suppress(TypeError, ValueError):
+            times = partial(pd.to_datetime, utc=True, format="ISO8601")
+            pairs.append((times(ours), times(given)))
+    for wanted, theirs in pairs if len(ours) == len(given) else ():
+        if wanted.equals(theirs):
+            return np.arange(len(wanted))
+        if wanted.is_unique and theirs.is_unique and (at := theirs.get_indexer(wanted)).min() >= 0:
+            return at
+    return None
+
+
+def _text(labels: Collection[Any]) -> pd.Index:
+    """As netCDF stores what it has no type for."""
+    return pd.Index([str(each) for each in pd.Index(list(labels), tupleize_cols=False)])
