@@ -27,6 +27,14 @@ def counts():
     return model
 
 
+def unsorted():
+    """A clone of this has its variables in another order."""
+    with pm.Model() as model:
+        a, _, c = pm.Normal("a", 0, 1), pm.Normal("b", 1, 2), pm.Normal("c", 2, 3)
+        pm.Normal("y", c - a, observed=1.0)
+    return model
+
+
 def each(build, data):
     return lambda out: bc.each(build(), [{"x": one} for one in data], out=out, random_seed=1)
 
@@ -36,4 +44,5 @@ RUNS = {
     "each_hierarchy": each(hierarchy, [[0.5, 1.0, -1.0]]),
     "each_counts": each(counts, [[4, 1, 2]]),
     "calibrate_smc": lambda out: bc.calibrate(conversion(), "smc", repeats=2, out=out),
+    "calibrate_unsorted": lambda out: bc.calibrate(unsorted(), "smc", repeats=1, out=out),
 }

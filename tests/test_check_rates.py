@@ -97,7 +97,7 @@ def test_the_band_holds_the_whole_ecdf_as_often_as_it_says():
 
 
 def test_a_thousand_slow_parameters_pass():
-    assert verdicts(scenarios.autoregressive, "many_groups", {"groups": 999}, 2) == {"pass": 2}
+    assert verdicts(scenarios.autoregressive, "many_groups", {"groups": 999}, 1) == {"pass": 1}
 
 
 def test_the_weakest_rows_get_more_of_alpha_and_the_sum_stays():

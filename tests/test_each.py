@@ -10,6 +10,7 @@ from scipy import integrate, special, stats
 
 import bayescheck as bc
 from bayescheck.density.density import Density
+from bayescheck.inference import confirmed_draws
 from bayescheck.inference.analysis import Analysis
 from bayescheck.inference.one_parameter import short_cut
 
@@ -227,3 +228,55 @@ def test_dask_serves_each_compare_and_sensitivity(client):
         alone = call(*arguments, random_seed=1, **options).table
         on_dask = call(*arguments, random_seed=1, executor=client, **options).table
         pd.testing.assert_frame_equal(on_dask, alone, check_exact=True)
+
+
+def two_modes():
+    with pm.Model() as model:
+        x, weight = pm.Normal("x", 0, 10), pm.Data("weight", 0.5)
+        pm.NormalMixture("y", [weight, 1 - weight], [x + 6, x - 7], 0.3, observed=0.0)
+        pm.Deterministic("ratio", 1 / (x - 7))
+    return model
+
+
+def two_modes_moments(weight):
+    centres, variance = np.array([-6, 7]), 1 / (1 / 100 + 1 / 0.09)
+    shares = np.array([weight, 1 - weight]) * stats.norm.pdf(centres, 0, np.sqrt(100.09))
+    shares, means = shares / shares.sum(), centres * variance / 0.09
+    return shares @ means, np.sqrt(variance + shares @ means**2 - (shares @ means) ** 2)
+
+
+def test_sampled_summaries_cover_both_modes_and_state_their_error(monkeypatch):
+    monkeypatch.setattr(Analysis, "exact", None)
+    weights = [0.1, 0.5, 0.8]
+    data = [{"weight": each} for each in weights]
+    table = bc.each(two_modes(), data, method="importance", random_seed=1).table
+    assert table["reliable"].all()
+    for column, truth in zip(
+        ("x_mean", "x_sd"), np.transpose([*map(two_modes_moments, weights)]), strict=True
+    ):
+        assert (abs(table[column] - truth) < 4 * table[f"{column}_error"]).all()
+        assert (table[f"{column}_error"] < 0.1).all()
+    with pytest.warns(bc.BayescheckWarning, match="ratio .* left empty"):
+        ratio = bc.each(two_modes(), data[:1], var_names="ratio", method="smc", random_seed=1).table
+    assert ratio["ratio_mean"].isna().all() and ratio["ratio_low"].notna().all()
+
+
+def test_summaries_that_nothing_confirms_are_unreliable(monkeypatch):
+    monkeypatch.setattr(Analysis, "exact", None)
+    monkeypatch.setattr(confirmed_draws, "DISAGREEMENT", 0)
+    with pytest.warns(bc.BayescheckWarning, match="do not rely"):
+        table = bc.each(conversion(), segments(1), method="importance", random_seed=1).table
+    assert table["theta_mean"].notna().all() and not table["reliable"].any()
+
+
+def test_an_index_out_of_range_is_that_rows_problem():
+    with pm.Model() as model:
+        effect = pm.Normal("effect", shape=2)
+        pm.Normal("y", effect[pm.Data("group", [0, 1])], observed=[0.5, 1.0])
+    data = [{"group": each} for each in ([1, 0], [0, 2], [-3, 0], [0, -1])]
+    with pytest.warns(bc.BayescheckWarning, match="2 of 4"):
+        table = bc.each(model, data).table
+    assert table["effect[0]_mean"].tolist() == pytest.approx(
+        [0.5, np.nan, np.nan, 0.25], nan_ok=True
+    )
+    assert table["problem"].iloc[1:3].str.contains("ind").all()

@@ -27,7 +27,7 @@ from bayescheck.core.signatures import signature_of
 from bayescheck.density.density import Density
 from bayescheck.inference.analysis import Analysis, Options, require_probability
 from bayescheck.inference.one_parameter import suits
-from bayescheck.inference.rows import problem_findings, readable, tabulate
+from bayescheck.inference.rows import STATISTICS, problem_findings, readable, tabulate
 
 MOST_SETTINGS = 100_000
 MOST_FLIPS_SHOWN = 5
@@ -292,9 +292,9 @@ def _assemble(settings: list[dict[str, Any]], rows: list[Row]) -> Sensitivity:
 
 
 def _apart(column: str, names: Sequence[str]) -> str:
-    stem, _, statistic = column.rpartition("_")
-    clashes = any(f"{stem}_{each}" in names for each in ("mean", "sd", "low", "high"))
-    return f"{stem}_posterior_{statistic}" if clashes else column
+    stem, _, _ = column.removesuffix("_error").rpartition("_")
+    clashes = any(f"{stem}_{each}" in names for each in STATISTICS)
+    return f"{stem}_posterior{column.removeprefix(stem)}" if clashes else column
 
 
 def is_numeric(values: pd.Series) -> bool:

@@ -1,4 +1,4 @@
-"""One model's best answer on offer: exact where that exists, and else from a fit."""
+"""One model's best answer on offer: exact where that exists, and else from confirmed draws."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,15 +15,18 @@ from bayescheck.core.errors import BayescheckError, DivergentIntegral, NoEvidenc
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.journal import Row
 from bayescheck.density.density import Density
+from bayescheck.inference.confirmed_draws import DRAWS, REPLICATES, Replicated, confirmed_draws
 from bayescheck.inference.evidence import estimate, require_options
 from bayescheck.inference.exact import ExactPosterior, solve
 from bayescheck.inference.one_parameter import short_cut
+from bayescheck.inference.rows import STATISTICS
 from bayescheck.inference.sample import draw
 from bayescheck.sampling.draws import open_fit, posterior_points
 from bayescheck.sampling.provenance import require_own_fit
 
 LARGEST_R_HAT = 1.05
 LARGEST_DIVERGENT_SHARE = 0.005
+HEAVIEST_KURTOSIS = 100
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,17 @@ class Analysis:
             return open_fit(self.idata)
         return draw(self.density, "nuts", random_seed=self.rng("fit"), progressbar=False)
 
+    @cached_property
+    def confirmed(self) -> Replicated | str:
+        """Draws whose Monte Carlo error can be trusted, or else the reason that there are none."""
+        rng = self.rng("confirmed")
+        if self.exact:
+            return Replicated(self.exact.points(DRAWS, rng), np.arange(DRAWS) % REPLICATES)
+        try:
+            return confirmed_draws(self.density, rng)
+        except BayescheckError as refusal:
+            return str(refusal)
+
     def points(self, count: int, rng: np.random.Generator) -> Array:
         """Posterior draws, as (chain, draw, size): `count` exact ones, or else all of the fit's."""
         if self.exact:
@@ -150,26 +164,42 @@ class Analysis:
             }
         except NoEvidence as refusal:
             problems = [str(refusal)]
+        errors = np.empty((len(labels), 0))
         if numbers is None and (numbers := self._exact_numbers(labels, tails)) is None:
-            numbers, doubt = self._sampled_numbers(labels, tails)
-            if doubt:
-                problems.append(f"{doubt} Do not rely on the posterior summaries.")
+            if isinstance(draws := self.confirmed, str):
+                problems.append(f"{draws} The summaries are of NUTS; do not rely on them.")
                 row["reliable"] = False
-        summaries = {
-            f"{label}_{statistic}": float(number)
-            for label, line in zip(labels, numbers, strict=True)
-            for statistic, number in zip(("mean", "sd", "low", "high"), line, strict=False)
-        }
-        return {**row, **summaries, "problem": " ".join(problems) or None}
+                chains = posterior_points(self.density, self.fit)
+                draws = Replicated(
+                    np.concatenate(chains), np.arange(len(chains)).repeat(chains.shape[1])
+                )
+            numbers, errors = self._sampled_numbers(draws, labels, tails)
+        if empty := [k for k, line in zip(labels, numbers, strict=True) if np.isnan(line).any()]:
+            problems.append(
+                f"Summaries of {', '.join(empty[:5])} that do not exist, or whose tails are too "
+                "heavy to confirm them, are left empty."
+            )
+        for label, line, line_errors in zip(labels, numbers, errors, strict=True):
+            names = [f"{label}_{each}" for each in STATISTICS]
+            row |= zip(names, map(float, line), strict=False)
+            row |= zip((f"{each}_error" for each in names), map(float, line_errors), strict=False)
+        return {**row, "problem": " ".join(problems) or None}
 
     def _sampled_numbers(
-        self, labels: Sequence[str], tails: list[float]
-    ) -> tuple[Array, str | None]:
-        points = posterior_points(self.density, self.fit)
-        by_label = self.density.labels.values(labels, np.concatenate(points))
-        draws = np.array([*by_label.values()])
-        numbers = np.column_stack([draws.mean(1), draws.std(1), *np.quantile(draws, tails, 1)])
-        return numbers, self.doubt_about_fit(points)
+        self, draws: Replicated, labels: Sequence[str], tails: list[float]
+    ) -> tuple[Array, Array]:
+        found = []
+        for values in self.density.labels.values(labels, draws.points).values():
+            values = values.astype(float)
+            with np.errstate(all="ignore"):
+                numbers, errors = draws.summary(values, tails)
+                kurtosis = np.mean(((values - numbers[0]) / numbers[1]) ** 4)
+            # A few draws then decide moments that may not exist. A rare event is no such tail.
+            if kurtosis > HEAVIEST_KURTOSIS and len(np.unique(values)) > 2:
+                numbers[:2] = errors[:2] = np.nan
+            found.append((numbers, errors))
+        numbers, errors = np.swapaxes(found, 0, 1)
+        return numbers, errors
 
     def _exact_numbers(self, labels: Sequence[str], tails: list[float]) -> Array | None:
         if not labels:

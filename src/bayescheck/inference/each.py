@@ -36,7 +36,8 @@ class Batch(Result):
     @property
     def table(self) -> pd.DataFrame:
         """A row for each data set: `log_z`, `error`, `method`, `reliable`, the posterior summaries
-        (`theta_mean`, `theta_sd`, `theta_low`, `theta_high`), and `problem` where there was one."""
+        (`theta_mean`, `theta_sd`, `theta_low`, `theta_high`), their Monte Carlo errors if any are
+        sampled (`theta_mean_error`, ...), and `problem` where there was one."""
         return self._table.copy()
 
     def outline(self) -> Outline:

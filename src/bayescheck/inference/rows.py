@@ -11,6 +11,7 @@ from bayescheck.core.digits import to_error, with_error
 from bayescheck.core.findings import Finding
 from bayescheck.core.journal import Row
 
+STATISTICS = ("mean", "sd", "low", "high")
 MOST_SHOWN_LABELS = 3
 MOST_PROBLEMS = 5
 MOST_SHOWN_ROWS = 200
@@ -20,6 +21,11 @@ def tabulate(rows: Sequence[Row], index: Any = None) -> pd.DataFrame:
     """Evidence first and `problem` last, whichever rows failed."""
     blank = {"log_z": np.nan, "error": np.nan, "method": None, "reliable": False}
     table = pd.DataFrame([blank | row for row in rows], index=index)
+    # Beside sampled rows, the exact ones have no Monte Carlo error.
+    exact = table["method"] == "exact"
+    for error in table.columns:
+        if (column := error.removesuffix("_error")) != error and column.endswith(STATISTICS):
+            table.loc[exact & table[error].isna() & table[column].notna(), error] = 0.0
     table["problem"] = table.pop("problem")
     return table
 
