@@ -86,8 +86,8 @@ def analyse(variant: Variant, seed: int, given: Any, progressbar: bool) -> Analy
     reference = variant.reference()
     with naming_impossible_data(model), variant.file.blamed():
         checked = check(model, given, reference, **options)
-    if not checked.fits:
-        raise BayescheckError(" ".join(str(f) for f in checked.findings if f.severity == "problem"))
+        if not checked.fits:
+            raise BayescheckError(" ".join(map(str, checked.findings)))
     best = min(checked.fits, key=lambda name: checked.verdicts[name] != "pass")
     fit = checked.fits[best] if checked.verdicts[best] != "fail" else None
     found, notes = _evidence(variant, model, checked, fit, run)
