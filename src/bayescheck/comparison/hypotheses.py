@@ -14,12 +14,16 @@ import numpy as np
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.density.density import Density
+from bayescheck.reference.smoothness import may_have_atoms
 
 type Condition = Callable[[Mapping[str, Any]], Any]
 type Statement = Mapping[str, Any] | Condition
 
 # Unlike any likely length of a parameter, so that indexing the wrong axis shows.
 TRIAL_DRAWS = 61
+DRAWS_FOR_ATOMS = 2048
+# An end reaches this share of its size further, so that (0, 0.3) holds 0.1 * 3.
+ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Interval:
     high: float
 
     def __str__(self) -> str:
+        if self.low == self.high:
+            return f"{self.label} = {self.low:g}"
         if self.low == -np.inf:
             return f"{self.label} < {self.high:g}"
         if self.high == np.inf:
@@ -116,17 +122,17 @@ class Reader:
             shape = self.values[name].shape[1:]
             if isinstance(claim, tuple) or (isinstance(claim, list) and len(index) == len(shape)):
                 whole = Interval(key, *_ends(key, claim))
-                if whole.low == whole.high and not self._whole(name):
+                labels = self.density.labels.select(key)
+                has_atoms = self._may_have_atoms(name)
+                if whole.low == whole.high and not has_atoms:
                     raise BayescheckError(
                         f"The interval {claim!r} of {key!r} has no prior probability. "
                         f"Write it as a point: {{{key!r}: {whole.low:g}}}."
                     )
-                labels = self.density.labels.select(key)
-                intervals += [replace(whole, label=label) for label in labels]
+                each = (replace(whole, label=label) for label in labels)
+                intervals += map(self._holding_its_ends, each) if has_atoms else each
                 words.append(
-                    str(whole).replace("<", "≤").replace(">", "≥")
-                    if self._whole(name)
-                    else str(whole)
+                    str(whole).replace("<", "≤").replace(">", "≥") if has_atoms else str(whole)
                 )
             else:
                 value = self._point(key, name, claim, shape[len(index) :])
@@ -138,7 +144,26 @@ class Reader:
         return Hypothesis(role, " and ".join(words), fixed, region)
 
     def _whole(self, name: str) -> bool:
-        return any(each.name == name and each.discrete for each in self.density.variables)
+        return self.values[name].dtype.kind != "f"
+
+    def _may_have_atoms(self, name: str) -> bool:
+        if self._whole(name) or name in self.density.graphs.free:
+            return self._whole(name)
+        return may_have_atoms(self.density.node(name), self.density.discrete)
+
+    def _holding_its_ends(self, interval: Interval) -> Interval:
+        """The interval, widened to hold the atoms that only rounding puts beyond its ends."""
+        starts = self.density.starts(DRAWS_FOR_ATOMS, np.random.default_rng(0))
+        values = self.density.labels.values([interval.label], starts)[interval.label]
+        ends = np.array([interval.low, interval.high])
+        reach = np.minimum(ROUNDING * np.abs(ends), 0.25)
+        # Zero has no size to go by. An atom is taken for it, as 0.1 * 3 - 0.3 is, if the
+        # quantity's next size is many decades larger.
+        sizes = np.unique(np.abs(values[np.isfinite(values) & (values != 0)]))
+        below_a_gap = sizes[:-1][(sizes[:-1] < ROUNDING * sizes[1:]) & (sizes[:-1] < ROUNDING)]
+        if len(below_a_gap) == 1:
+            reach[ends == 0] = 2 * below_a_gap[0]
+        return replace(interval, low=ends[0] - reach[0], high=ends[1] + reach[1])
 
     def _point(self, key: str, name: str, claim: Any, shape: tuple[int, ...]) -> Array:
         try:

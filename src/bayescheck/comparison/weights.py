@@ -288,7 +288,7 @@ class _Routes:
     def _mass(self, marginal: Any) -> tuple[float, float]:
         """A marginal's probability of the region, from the nearer tail, and its error."""
         interval = self.region.intervals[0]
-        low = np.ceil(interval.low) - 1 if marginal.discrete else interval.low
+        low = np.nextafter(interval.low, -np.inf)
         below, above = marginal.cdf([low, interval.high]), marginal.sf([low, interval.high])
         if self.region.outside:
             mass = scale = below[0] + above[1]

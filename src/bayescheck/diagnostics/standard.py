@@ -116,14 +116,16 @@ def with_joint(
     """Adds what joint draws of the reference show: Deterministics, dependence, the log density."""
     yardsticks, marginals = dict(standard.yardsticks), dict(standard.marginals)
     for place, (label, values) in enumerate(_varying(density, points, scope.derived).items()):
-        # Ties mean atoms, which a marginal with a density does not describe.
+        # Ties mean atoms, which draws describe as well, and so they do an estimated moment.
         if (
             exact
             and (scope.chosen or place < MOST_SOLVED)
             and len(np.unique(values)) == len(values)
+            and not exact.moment_array([label])[0, 2]
         ):
             with suppress(NoExactAnswer):
-                marginals[label] = exact[label]
+                if not hasattr(exact[label], "atoms"):
+                    marginals[label] = exact[label]
         yardsticks[label] = (
             Yardstick.of_marginal(marginals[label])
             if label in marginals

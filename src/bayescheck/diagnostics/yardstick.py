@@ -1,6 +1,7 @@
 """The few numbers of a reference marginal that draws are measured against."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from bayescheck.core.arrays import Array
+from bayescheck.core.errors import NoExactAnswer
 from bayescheck.reference.handwritten_scipy import is_discrete
 
 _TAIL = np.array([0.0005, 0.001, 0.002, 0.003, 0.005, 0.0075])
@@ -51,7 +53,7 @@ class Yardstick:
         discrete = is_discrete(marginal)
         with np.errstate(all="ignore"):
             wide = np.maximum.accumulate(np.asarray(marginal.ppf(_MOMENT_LEVELS), float))
-            mean, sd = (_finite(each) for each in (marginal.mean(), marginal.std()))
+            mean, sd = (_finite(each) for each in (marginal.mean, marginal.std))
             squares = ((wide - mean) / sd) ** 2
         quantiles = wide[len(_FAR) : -len(_FAR)]
         # Rounding makes atoms too: a float holds 3% of Gamma(0.005) as zero.
@@ -108,5 +110,9 @@ class Yardstick:
         return np.interp(values, knots, scores)
 
 
-def _finite(value: float) -> float:
-    return float(value) if math.isfinite(value) else math.nan
+def _finite(moment: Callable[[], float]) -> float:
+    try:
+        value = float(moment())
+    except NoExactAnswer:
+        return math.nan
+    return value if math.isfinite(value) else math.nan

@@ -23,6 +23,7 @@ from bayescheck.density.density import Density
 from bayescheck.inference import prior as priors
 from bayescheck.numerics.integrand import Budget
 from bayescheck.reference.expectation import expectation
+from bayescheck.reference.flaws import note, noted
 from bayescheck.reference.posterior import Posterior
 from bayescheck.reference.solve import INSTEAD, default_tolerance
 
@@ -96,23 +97,36 @@ class ExactPosterior(Result):
         return Prior(self)
 
     def moments(self, labels: Iterable[str] | None = None) -> pd.DataFrame:
-        """Means and sds, NaN where one does not exist. They cost less than marginals."""
+        """Means and sds, which cost less than marginals. An empty cell warns, as in `summary`."""
         labels = self.labels if labels is None else self.density.labels.select(labels)
-        return pd.DataFrame(self.moment_array(labels)[:, :2], labels, ["mean", "sd"])
+        table = pd.DataFrame(self.moment_array(labels)[:, :2], labels, ["mean", "sd"])
+        return noted(table, self.moment_notes(labels))
 
     def moment_array(self, labels: Iterable[str]) -> Array:
-        """A row for each label: the mean, the sd, and the mean's Monte Carlo error, mostly 0."""
-        return self._posterior.moments(list(map(self.density.labels.place, labels)))
+        """A row for each label: the mean, the sd, and the mean's Monte Carlo error, mostly 0.
+
+        `moment_notes` explains each NaN.
+        """
+        return self._posterior.moments(list(map(self.density.labels.place, labels)))[:, :3]
+
+    def moment_notes(self, labels: Iterable[str]) -> dict[str, str]:
+        """A sentence for each label whose mean or sd is missing, or short of the stated accuracy."""
+        labels = list(labels)
+        flaws = self._posterior.moments(list(map(self.density.labels.place, labels)))[:, 3:]
+        return {labels[row]: note(flaws[row], labels[row]) for row in np.flatnonzero(flaws.any(1))}
 
     def quantiles(self, labels: Iterable[str], levels: Any) -> Array:
-        """A row for each label, and a column for each level."""
+        """A row for each label, and a column for each level. NaN for a label that is refused."""
         rows, families = [], self._posterior.families
         known: dict[str, Array] = {}
         for label in labels:
             name, element = self.density.labels.place(label)
             if name in families and name not in known:
                 known[name] = families[name].quantiles(np.asarray(levels))
-            rows.append(known[name][element] if name in known else self[label].ppf(levels))
+            try:
+                rows.append(known[name][element] if name in known else self[label].ppf(levels))
+            except NoExactAnswer:
+                rows.append(np.full(len(levels), np.nan))
         return np.array(rows).reshape(-1, len(levels))
 
     def summary(
@@ -127,7 +141,10 @@ class ExactPosterior(Result):
         ci_kind: str | None = None,
         round_to: int | str | None = "auto",
     ) -> Any:
-        """As `az.summary`, without the columns that diagnose a sampler."""
+        """As `az.summary`, without the columns that diagnose a sampler.
+
+        A cell that cannot be confirmed is empty. It warns then, and `.attrs["notes"]` says why.
+        """
         return _summaries().summary(
             self, var_names, filter_vars, coords, kind, fmt, ci_prob, ci_kind, round_to
         )
@@ -154,7 +171,10 @@ class ExactPosterior(Result):
         return to_datatree(self.density, shaped, attrs={"sampler": "exact"})
 
     def expect(self, f: Callable[[Mapping[str, Array]], Any]) -> Any:
-        """The posterior mean of `f`, which takes a dict of batched, constrained arrays."""
+        """The posterior mean of `f`, which takes a dict of batched, constrained arrays.
+
+        Raises `NoExactAnswer` if it does not exist or cannot be had to the stated accuracy.
+        """
         return expectation(self._posterior, f)
 
     def plot(self, var_names: str | list[str] | None = None, ax: Any = None) -> Any:
@@ -183,17 +203,21 @@ class ExactPosterior(Result):
             )
         shown = labels[:TERMINAL_ROWS]
         caption = "Posterior" + f" (the first {len(shown)} of {len(labels):,})" * (shown != labels)
-        tables = {caption: _summaries().as_text(_summaries().table(self, shown))} if shown else {}
+        numbers, notes = _summaries().table(self, shown)
+        tables = {caption: _summaries().as_text(numbers)} if shown else {}
+        findings += tuple(Finding("note", each) for each in notes.values())
         return Outline(f"Exact posterior ({self.method})", lines, tables, findings)
 
     def to_dict(self) -> dict[str, Any]:
         evidence = self._evidence_or_reason()
+        numbers, notes = _summaries().table(self, self.free_labels)
         return jsonable(
             {
                 "method": self.method,
                 "evidence": None if isinstance(evidence, str) else evidence,
                 "no_evidence": evidence if isinstance(evidence, str) else None,
-                "summary": _summaries().table(self, self.free_labels).rename_axis("label"),
+                "summary": numbers.rename_axis("label"),
+                "notes": notes,
             }
         )
 

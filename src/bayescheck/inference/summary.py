@@ -11,8 +11,9 @@ from arviz_stats.base.stats_utils import round_num
 from scipy import optimize
 
 from bayescheck.core.digits import to_error
-from bayescheck.core.errors import BayescheckError
+from bayescheck.core.errors import BayescheckError, NoExactAnswer
 from bayescheck.density.datatree import SAMPLE_DIMS, dataset
+from bayescheck.reference.flaws import noted
 
 if TYPE_CHECKING:
     from bayescheck.inference.exact import ExactPosterior
@@ -30,24 +31,31 @@ def table(
     ci_prob: float | None = None,
     ci_kind: str = "eti",
     medians: bool = False,
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The numbers, and a note for each label that has an empty or inexact cell."""
     mass = rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
     quantiles = posterior.quantiles(labels, [(1 - mass) / 2, (1 + mass) / 2, 0.5])
+    defined = np.flatnonzero(~np.isnan(quantiles[:, 2]))
+    notes = {} if medians else posterior.moment_notes(labels)
     if medians:
-        spreads = [
-            _median_deviation(posterior[a], b) for a, b in zip(labels, quantiles[:, 2], strict=True)
-        ]
-        columns = {"median": quantiles[:, 2], "mad": np.array(spreads)}
+        columns = {"median": quantiles[:, 2], "mad": np.full(len(labels), np.nan)}
+        for row in defined:
+            columns["mad"][row] = _median_deviation(posterior[labels[row]], quantiles[row, 2])
     else:
         moments = posterior.moment_array(labels)
         columns = {"mean": moments[:, 0], "sd": moments[:, 1]}
-    if ci_kind == "hdi":
-        quantiles = np.array([_shortest(posterior[label], mass) for label in labels]).reshape(-1, 2)
+    for row in defined if ci_kind == "hdi" else ():
+        quantiles[row, :2] = _shortest(posterior[labels[row]], mass)
     for place, end in enumerate(("lb", "ub")):
         columns[f"{ci_kind}{int(mass * 100)}_{end}"] = quantiles[:, place]
-    if not medians and moments[:, 2].any():
+    if notes and any(moments[row, 2] > 0 for row, label in enumerate(labels) if label in notes):
         columns["mcse_mean"] = moments[:, 2]
-    return pd.DataFrame(columns, labels)
+    for row in np.flatnonzero(np.isnan(quantiles[:, 2])):
+        try:
+            posterior[labels[row]]
+        except NoExactAnswer as refusal:
+            notes[labels[row]] = str(refusal)
+    return pd.DataFrame(columns, labels), notes
 
 
 def _shortest(marginal: Any, mass: float) -> Any:
@@ -62,12 +70,16 @@ def _shortest(marginal: Any, mass: float) -> Any:
 
 def _median_deviation(marginal: Any, median: float) -> float:
     def excess(reach: float) -> float:
-        return (
-            marginal.cdf(median + reach) - marginal.cdf(np.nextafter(median - reach, -np.inf)) - 0.5
-        )
+        low = median - reach
+        at_low = marginal.pmf(low) if hasattr(marginal, "atoms") else 0.0
+        return marginal.cdf(median + reach) - marginal.cdf(low) + at_low - 0.5
 
-    widest = np.abs(marginal.ppf([0.2, 0.8]) - median).max()
-    return 0.0 if excess(0) >= 0 else optimize.brentq(excess, 0, widest, xtol=1e-9 * widest)
+    if excess(0) >= 0 or not np.isfinite(median):
+        return 0.0
+    widest = min(np.abs(marginal.ppf([0.2, 0.8]) - median).max(), 1e300)
+    if excess(widest) < 0:
+        return widest
+    return optimize.brentq(excess, 0, widest, xtol=1e-300, rtol=1e-9, maxiter=5000)
 
 
 def as_text(numbers: pd.DataFrame) -> pd.DataFrame:
@@ -98,11 +110,11 @@ def summary(
     if ci_prob is not None and not 0 < ci_prob < 1:
         raise BayescheckError(f"`ci_prob` lies between 0 and 1; it cannot be {ci_prob}.")
     if not posterior.labels:
-        return table(posterior, [], ci_prob, ci_kind)
+        return table(posterior, [], ci_prob, ci_kind)[0]
     rows = _chosen_rows(posterior, var_names, filter_vars, coords)
     order = np.concatenate([np.zeros(0, int), *(each.values.ravel() for each in rows.values())])
     labels = posterior.labels
-    numbers = table(
+    numbers, notes = table(
         posterior, [labels[row] for row in order], ci_prob, ci_kind, kind.endswith("median")
     )
     if round_to not in ("auto", "none", "None"):
@@ -110,16 +122,14 @@ def summary(
             lambda x: round_num(x, rcParams["stats.round_to"] if round_to is None else round_to)
         )
     if fmt == "wide":
-        return numbers
+        return noted(numbers, notes)
     values = np.full((len(labels), numbers.shape[1]), np.nan)
     values[order] = numbers
     array = xr.DataArray(values, {"summary": numbers.columns}, ("row", "summary"))
     wide = rows.map(lambda each: array.isel(row=each)).transpose("summary", ...)
-    return (
-        wide
-        if fmt == "xarray"
-        else wide.to_dataframe().reset_index().set_index("summary").rename_axis(None)
-    )
+    if fmt == "long":
+        wide = wide.to_dataframe().reset_index().set_index("summary").rename_axis(None)
+    return noted(wide, notes)
 
 
 def _chosen_rows(

@@ -1,6 +1,7 @@
 """Independent draws from an integrated density, by rejection from a mixture fitted to its nodes."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -100,16 +101,43 @@ class Sampler:
         power = int(np.clip(math.log2(CLOUD_SECONDS / (integrand.cost + 1.5e-6)), 13, 19))
         power = min(power, max(int(math.log2(most + 1)), 11))
         if power not in self._clouds:
-            uniform = (
-                scipy.stats.qmc.Sobol(integrand.size + 2, rng=0).random_base2(power) + 2.0**-31
-            )
-            mixture = self._proposal[0]
-            t = mixture.from_uniform(uniform)
-            log_ratios = self._log_target(t) - mixture.log_density(t)
+            if integrand.size == 1:
+                points, log_ratios = self.weighted(sobol(1, 0)(2**power))
+            else:
+                mixture = self._proposal[0]
+                t = mixture.from_uniform(sobol(integrand.size + 2, 0)(2**power))
+                log_ratios = self._log_target(t) - mixture.log_density(t)
+                points = self._integral.chart.to_points(t)[0]
             kept = log_ratios > -60
-            points = self._integral.chart.to_points(t[kept])[0]
-            self._clouds[power] = points, normalised(log_ratios[kept])
+            self._clouds[power] = points[kept], normalised(log_ratios[kept])
         return self._clouds[power]
+
+    @cached_property
+    def _mean_and_sd(self) -> tuple[Array, Array]:
+        assert self._integral is not None
+        rule = self._integral.fine
+        rows, shares = representatives(rule.weights, NODES_FITTED)
+        t = self._integral.chart.from_points(rule.points[rows])[0]
+        return shares @ t, np.sqrt(shares @ (t - shares @ t) ** 2)
+
+    def weighted(self, uniform: Array) -> tuple[Array, Array]:
+        """Points and their log importance weights, from one uniform number for each coordinate.
+
+        Each goes through the quantile function of a t distribution with two degrees of freedom.
+        The map is smooth and the weights vanish at the cube's faces, as Sobol points need.
+        """
+        assert self._integral is not None
+        (centre, scale), product = self._mean_and_sd, 2 * uniform * (1 - uniform)
+        t = centre + 0.8 * scale * (2 * uniform - 1) / np.sqrt(product)
+        log_proposal = (1.5 * np.log(product) - np.log(0.8 * scale)).sum(axis=1)
+        with np.errstate(all="ignore"):
+            return self._integral.chart.to_points(t)[0], self._log_target(t) - log_proposal
+
+
+def sobol(size: int, seed: int) -> Callable[[int], Array]:
+    """Gives the next points of a scrambled Sobol sequence, none on a face of the cube."""
+    engine = scipy.stats.qmc.Sobol(size, rng=seed)
+    return lambda count: engine.random(count) + 2.0**-31
 
 
 class _Sketch:

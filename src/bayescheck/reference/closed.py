@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy
 
 from bayescheck.core.arrays import Array
+from bayescheck.reference.flaws import Flaw, confirmed, packed
 
 type Draw = Callable[[int, np.random.Generator], dict[str, Array]]
 """Gives a number of joint draws of the constrained variables."""
@@ -27,7 +29,7 @@ class Family:
         # SciPy loads `stats` on first use; an evidence alone need not wait for it.
         return getattr(scipy.stats, self.scipy_name)
 
-    def marginal(self, element: int) -> Any:
+    def marginal(self, element: int, subject: str) -> Any:
         values = np.broadcast_arrays(*self.keywords.values())
         keywords = {
             key: each.flat[element] for key, each in zip(self.keywords, values, strict=True)
@@ -35,13 +37,19 @@ class Family:
         shapes = [keywords.pop(key) for key in list(keywords) if key not in ("loc", "scale")]
         frozen = self.distribution(*shapes, **keywords)
         frozen.discrete, frozen.cdf_error = False, 0.0
+        if self.scipy_name == "t" and shapes[0] <= 1:
+            column = self.moments()[:, element]
+            frozen.mean = partial(confirmed, column, 0, subject)
+            frozen.std = frozen.var = partial(confirmed, column, 1, subject)
         return frozen
 
     def moments(self) -> Array:
-        """(2, elements): the means and the sds, NaN where one does not exist."""
+        """As `flaws` describes."""
         mean, variance = self.distribution.stats(**self.keywords)
         moments = np.array([np.ravel(mean), np.sqrt(np.ravel(variance))])
-        return np.where(np.isfinite(moments), moments, np.nan)
+        # SciPy calls the mean of a Cauchy-like t infinite.
+        absent = (self.scipy_name == "t") & ~np.isfinite(moments[0])
+        return packed(moments, np.tile(np.where(absent, Flaw.ABSENT, Flaw.NONE), (2, 1)))
 
     def quantiles(self, levels: Array) -> Array:
         """(elements, levels)."""

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from bayescheck.core.arrays import Array
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.branches import Branches
 from bayescheck.density.algebra.nodes import Node
-from bayescheck.density.algebra.pointwise import substituted
+from bayescheck.density.algebra.pointwise import apply, substituted
 from bayescheck.density.algebra.program import Program
 from bayescheck.density.algebra.shrinking import selected
 from bayescheck.density.algebra.structure import Dependence
@@ -20,6 +21,7 @@ from bayescheck.reference.enumeration import Enumeration
 from bayescheck.reference.gaussian import Gaussian
 from bayescheck.reference.groups import Groups
 from bayescheck.reference.pool import Layer, marks
+from bayescheck.reference.smoothness import black_boxes
 from bayescheck.reference.solve import Solution
 
 NORMAL_REACH = 5.5
@@ -77,7 +79,10 @@ class Conditional:
     def feasible(self) -> bool:
         if any(isinstance(each, Gaussian) for each in self.layers[:-1]):
             return False
-        if self.layers and self.branches.jumps:
+        compared = self._gaussian is not None and self._gaussian.strict is not None
+        if self.layers and len(self.branches.jumps) > compared:
+            return False
+        if self.lines and black_boxes(self.node, self.solution.density.discrete):
             return False
         barren = [each for each in self.layers if each in self.solution.outer.plan.barren]
         if not all(self.solution.settled_barren[each] for each in barren):
@@ -132,9 +137,16 @@ class Conditional:
 
 
 class _ThroughBlock:
-    """A node as a function, element by element, of one affine function of a Gaussian block."""
+    """A node as a function, element by element, of one affine function of a Gaussian block.
+
+    A comparison of two affine functions has its probability in closed form. Its line then holds a
+    Normal with the same mean and variance, which serves for moments alone.
+    """
 
     def __init__(self, layer: Gaussian, node: Node) -> None:
+        self.strict: bool | None = None
+        if (found := _as_gap(node)) and layer.degrees([found[0]])[found[0]] == 1:
+            node, self.strict = found
         degree, size = layer.degrees([node]), layer.pool.dependence.size
         self.is_affine = degree[node] <= 1
         frontier = (
@@ -162,6 +174,9 @@ class _ThroughBlock:
 
     def __call__(self, points: Array, step: float, depth: float) -> tuple[Array, Array]:
         means, sds = self.affine(points)
+        if self.strict is not None:
+            scores = np.nan_to_num(means / sds, nan=-np.inf if self.strict else np.inf)
+            means, sds = special.ndtr(scores), np.sqrt(special.ndtr(scores) * special.ndtr(-scores))
         reach = math.ceil((NORMAL_REACH + depth) / step)
         z = step * np.arange(-reach, reach + 1)
         shares = np.exp(-(z**2) / 2)
@@ -170,6 +185,19 @@ class _ThroughBlock:
             given = np.hstack([np.tile(points, (len(z), 1)), values.reshape(len(values), -1).T])
             values = self._rest(given)[0].reshape(-1, len(z), len(points)).astype(float)
         return values, shares / shares.sum()
+
+
+def _as_gap(node: Node) -> tuple[Node, bool] | None:
+    """For a comparison: what is positive where it holds, and whether it fails at zero."""
+    if node.op in ("lt", "le"):
+        return apply("sub", *node.inputs[::-1]), node.op == "lt"
+    if node.op not in ("gather", "broadcast", "float", "not") or not (
+        found := _as_gap(node.inputs[0])
+    ):
+        return None
+    if node.op == "not":
+        return apply("mul", -1.0, found[0]), not found[1]
+    return found if node.op == "float" else (nodes.gather(found[0], nodes.sources(node)), found[1])
 
 
 def conditionals(solution: Solution, node: Node) -> Iterator[tuple[Array, Conditional | None]]:

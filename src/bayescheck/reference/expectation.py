@@ -1,5 +1,6 @@
 """The posterior mean of a user's function of the parameters."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -8,14 +9,15 @@ import numpy as np
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.density.algebra import nodes
+from bayescheck.density.algebra.nodes import Node
 from bayescheck.density.algebra.program import Program
 from bayescheck.density.density import Density
 from bayescheck.density.tracing import traced
-from bayescheck.numerics.lattice import Lattice
+from bayescheck.reference.flaws import confirmed
 from bayescheck.reference.posterior import Posterior
-from bayescheck.reference.quantities import Quantities, sampled_moments
 
-TRIAL_DRAWS = 7
+# Unlike any likely length of a parameter, so that indexing the wrong axis shows.
+TRIAL_DRAWS = 61
 
 type Function = Callable[[Mapping[str, Array]], Any]
 
@@ -41,7 +43,7 @@ class _Values(Mapping[str, Array]):
         return self.read[name]
 
 
-def _called(function: Function, values: _Values, count: int) -> Array:
+def _called(function: Function, values: Mapping[str, Array], count: int) -> Array:
     """The function's results as (elements, count)."""
     with np.errstate(all="ignore"):
         result = np.asarray(function(values), dtype=float)
@@ -62,36 +64,46 @@ def expectation(posterior: Posterior, function: Function) -> Any:
     ]
     quantities = posterior.quantities(set().union(*reads))
     part = quantities.density
-
-    def at(points: Array) -> Array:
-        return _called(function, _Values(part, points), len(points)).reshape(-1, len(points))
-
-    # Written as a graph, the function shows its steps and tails, and is integrated like any other.
+    node = _as_node(function, part, trial.read, shape)
+    points = posterior.points(TRIAL_DRAWS, np.random.default_rng(1), part)
+    expected = Program([node])(points)[0]
+    if not _same(Program([node])(points[:7])[0], expected[:, :7]):
+        raise BayescheckError(
+            "The function for `expect` gives another value for a point when the other points "
+            "change. It must treat each point along the first axis by itself."
+        )
+    # Written as a graph, the function shows its steps and tails, and the elements that it reads.
     named = graphs.random | graphs.deterministics
     graph = traced(function, {name: named[name] for name in trial.read})
     if graph is not None:
-        node = nodes.flat(part.lower(graph))
-        points = posterior.points(TRIAL_DRAWS, np.random.default_rng(1), part)
-        found, expected = Program([node])(points)[0], at(points)
-        if found.shape == expected.shape and np.allclose(found, expected, 1e-9, 0):
-            return quantities.moments(node)[0].reshape(shape)[()]
-    return _from_values(quantities, at).reshape(shape)[()]
+        program = Program([lowered := nodes.flat(part.lower(graph))])
+        if not program.opaque and _same(program(points)[0], expected):
+            node = lowered
+    found = quantities.moments(node, wanted=1, patient=True)
+    places = (f"element {list(each)} of " * bool(shape) for each in np.ndindex(shape))
+    means = [
+        confirmed(column, 0, f"{place}the function given to `expect`")
+        for column, place in zip(found.T, places, strict=True)
+    ]
+    return np.reshape(means, shape)[()]
 
 
-def _from_values(quantities: Quantities, at: Callable[[Array], Array]) -> Array:
-    solution = quantities.without_blocks
-    if solution is None or solution.integral is None or solution.layers:
-        return sampled_moments(at(quantities.points))[0]
-    points, weights = solution.sampler.cloud()
-    values = at(points)
-    mean, sd, error = sampled_moments(values, weights)
-    rules = (solution.integral.fine, solution.integral.coarse)
-    live = [rule.weights > 1e-300 for rule in rules]
-    fine, coarse = (
-        at(r.points[kept]) @ r.weights[kept] for r, kept in zip(rules, live, strict=True)
-    )
-    # The nodes are far more accurate than the Sobol points, unless the function has a step.
-    allowed = (1e-4 if isinstance(rules[0], Lattice) else 2e-5) * sd
-    return np.where(
-        (np.abs(fine - coarse) < allowed) & (np.abs(fine - mean) < error / 2), fine, mean
-    )
+def _same(found: Array, expected: Array) -> bool:
+    return found.shape == expected.shape and np.allclose(found, expected, 1e-9, 0, equal_nan=True)
+
+
+def _as_node(
+    function: Function, density: Density, examples: Mapping[str, Array], shape: nodes.Shape
+) -> Node:
+    """The function as one flat operation on the variables named in `examples`."""
+
+    def kernel(*arrays: Array) -> Array:
+        count = max((each.shape[-1] for each in arrays), default=1)
+        values = {}
+        for (name, example), array in zip(examples.items(), arrays, strict=True):
+            batch = np.broadcast_to(np.moveaxis(array, -1, 0), (count, *example.shape[1:]))
+            values[name] = batch.astype(example.dtype, order="C")
+        return _called(function, values, count).reshape(-1, count)
+
+    inputs = tuple(density.node(name) for name in examples)
+    return Node("function", inputs, (math.prod(shape),), kernel, key=kernel)

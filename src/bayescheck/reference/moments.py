@@ -1,6 +1,6 @@
-"""Means and sds by quadrature. One that does not exist, or cannot be confirmed, is NaN."""
+"""Means and sds by quadrature, each confirmed or given a `Flaw`."""
 
-import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +13,12 @@ from bayescheck.density.algebra.program import Program
 from bayescheck.numerics.breakpoints import changes_sign
 from bayescheck.numerics.integrand import Budget, Rule, Unconfirmed
 from bayescheck.numerics.lattice import Lattice
+from bayescheck.numerics.logspace import representatives
 from bayescheck.numerics.quadrature import integrate
 from bayescheck.reference.conditional import Conditional
+from bayescheck.reference.flaws import Flaw, packed
+from bayescheck.reference.groups import Groups
+from bayescheck.reference.smoothness import black_boxes, is_plain
 
 # The share of a moment that may come from the edge of a rule; as much again may lie beyond.
 EDGE_SHARE = 2e-5
@@ -23,20 +27,23 @@ DEPTHS = (1.5, 8.0, 30.0)
 PROBES = np.geomspace(8, 700, 36)
 SECONDS_FOR_A_RERUN = 10.0
 MOST_SINGLE_RERUNS = 24
+NODES_CHECKED = 24
+# By the number of a grid's lines: the step to take across a kink, and the finest one.
+KINK_STEPS, FINEST_STEPS = {1: 0.04, 2: 0.2}, {1: 0.02, 2: 0.1}
 
 
 class _Given:
     """Conditional means and variances, each (elements, count), at global points."""
 
-    def __init__(self, conditional: Conditional) -> None:
-        self._conditional = conditional
-        self._step = 0.04 if conditional.layers and conditional.branches.kinks else 0.7
-        self._step = 0.9 if conditional.is_normal else self._step
-        self.depth = DEPTHS[0]
+    def __init__(self, conditional: Conditional, step: float, depth: float) -> None:
+        self._conditional, self.step, self.depth = conditional, step, depth
+
+    def only(self, rows: Array) -> _Given:
+        return _Given(self._conditional.only(rows), self.step, self.depth)
 
     def __call__(self, points: Array) -> list[Array]:
         """Beside the two: the parts of E|x| and of the variance that lie at the end of a line."""
-        chunk = max(2**20 // self._conditional.footprint(self._step), 1)
+        chunk = max(2**20 // self._conditional.footprint(self.step), 1)
         return in_chunks(self._moments, points, chunk, threaded=bool(self._conditional.layers))
 
     def averaged(self, points: Array, weights: Array) -> tuple[Array, Array]:
@@ -44,7 +51,7 @@ class _Given:
         return _averaged(means, variances, weights)
 
     def _moments(self, points: Array) -> list[Array]:
-        values, weights = self._conditional(points, self._step, self.depth)
+        values, weights = self._conditional(points, self.step, self.depth)
         axes = tuple(range(1, values.ndim - 1))
         means = (weights * values).sum(axes, keepdims=True)
         deviations = np.abs(values - means)
@@ -84,55 +91,91 @@ def _rule(conditional: Conditional) -> Rule:
     return conditional.solution.rule
 
 
+def _agree(one: Array, other: Array, sds: float) -> Array:
+    """Whether two reckonings of the means and sds, each (2, elements), are within `sds`."""
+    return (np.abs(one - other) <= sds * one[1] + 1e-14 * np.abs(one[0])).all(axis=0)
+
+
+def _line_step(conditional: Conditional) -> tuple[float, Array]:
+    """A step along the lines, and the elements for which a finer one confirms it."""
+    solution, lines = conditional.solution, conditional.lines
+    if not lines or conditional.is_normal or is_plain(conditional.node, solution.density.discrete):
+        return 0.9 if conditional.is_normal else 0.7, np.ones(conditional.node.size, bool)
+    last = conditional.layers[-1]
+    step = KINK_STEPS[lines] if conditional.branches.kinks else 0.7
+    step = min(step, last.step) if isinstance(last, Groups) else step
+    rows, shares = representatives(solution.rule.weights, NODES_CHECKED)
+
+    def found(step: float) -> Array:
+        given = _Given(conditional, step, DEPTHS[0])
+        return np.array(given.averaged(solution.rule.points[rows], shares))
+
+    coarse = found(step)
+    while True:
+        good = _agree(fine := found(step / 1.7), coarse, 2e-4)
+        if good.all() or step / 1.7 < FINEST_STEPS[lines]:
+            return step, good
+        coarse, step = fine, step / 1.7
+
+
+@np.errstate(all="ignore")
 def moments(conditional: Conditional) -> Array:
-    """(2, elements): the means, then the sds."""
-    integral, given = conditional.solution.integral, _Given(conditional)
+    """As `flaws` describes."""
+    integral, (step, resolved) = conditional.solution.integral, _line_step(conditional)
     points, weights = _live(_rule(conditional))
-    with np.errstate(all="ignore"):
-        for given.depth in DEPTHS:
-            means, variances, *ends = given(points)
-            mean, sd = _averaged(means, variances, weights)
-            spreads = np.sqrt(variances + (means - mean[:, None]) ** 2)
-            spreads = np.where(weights < 1e-13, np.nan_to_num(spreads), spreads)
-            exists = np.array(
-                [
-                    ends[0] @ weights <= EDGE_SHARE * (spreads @ weights),
-                    ends[1] @ weights <= EDGE_SHARE * sd**2,
-                ]
-            )
-            if exists.all() or not conditional.lines:
-                exists |= not conditional.lines
-                break
-        result = np.array([mean, sd])
-        if integral is not None:
-            core = np.cumsum(weights[order := np.argsort(weights)]) > 1e-3
-            centre, scale = _averaged(
-                means[:, order[core]], variances[:, order[core]], weights[order[core]]
-            )
-            scale = np.where(scale > 0, scale, np.where(sd > 0, sd, 1.0))
-            exists &= _survives_probes(conditional, given, centre, scale)
-            doubtful = ~_confirmed(conditional, given, result, spreads, weights) | ~exists[1]
-            for power in (2, 1):
-                rows = np.flatnonzero(doubtful & exists[power - 1])
-                found = _rerun(conditional, given.depth, rows, centre[rows], scale[rows], power)
-                result[:, rows] = found
-                doubtful[rows] = np.isnan(found[0])
-                exists[power - 1, rows] = ~doubtful[rows]
-    exists[1] &= exists[0]
-    return np.where(exists & np.isfinite(result), result, np.nan)
+    for depth in DEPTHS:
+        given = _Given(conditional, step, depth)
+        means, variances, *ends = given(points)
+        result = np.array(_averaged(means, variances, weights))
+        spreads = np.sqrt(variances + (means - result[0, :, None]) ** 2)
+        spreads = np.where(weights < 1e-13, np.nan_to_num(spreads), spreads)
+        scales = np.array([spreads @ weights, result[1] ** 2])
+        heavy = np.array(ends) @ weights > EDGE_SHARE * scales
+        if not heavy.any():
+            break
+    undefined = (~np.isfinite(means) & (weights > 1e-13)).any(axis=1)
+    settled, infinite = np.tile(resolved, (2, 1)), np.zeros(result.shape, bool)
+    if integral is not None:
+        core = np.cumsum(weights[order := np.argsort(weights)]) > 1e-3
+        centre, scale = _averaged(
+            means[:, order[core]], variances[:, order[core]], weights[order[core]]
+        )
+        scale = np.where(scale > 0, scale, np.where(result[1] > 0, result[1], 1.0))
+        heavy |= ~_survives_probes(conditional, given, centre, scale)
+        doubtful = ~_confirmed(conditional, given, result, spreads, weights) | heavy[1]
+        for power in (2, 1):
+            rows = np.flatnonzero(doubtful & resolved & ~heavy[power - 1] & ~undefined)
+            result[:, rows] = _rerun(conditional, given, rows, centre[rows], scale[rows], power)
+            settled[power - 1, rows] = np.isfinite(result[0, rows])
+            doubtful[rows] = ~settled[power - 1, rows]
+        if heavy.any() and integral.integrand.size == 1:
+            indices, signs = _tail_indices(conditional, given, centre)
+            infinite = heavy & (indices <= np.array([[1], [2]]) + 1e-5)
+            infinite[0] &= signs != 0
+            result[0, infinite[0]], result[1, infinite[1]] = np.inf * signs[infinite[0]], np.inf
+    settled &= np.isfinite(result)
+    flaws = np.where(heavy, Flaw.HEAVY, np.where(settled, Flaw.NONE, Flaw.UNSETTLED))
+    flaws[infinite] = Flaw.NONE
+    flaws[:, undefined] = Flaw.UNDEFINED
+    return packed(result, np.maximum.accumulate(flaws))
+
+
+def _rays(conditional: Conditional, distances: Array) -> tuple[Array, Array]:
+    """Points out along each axis, both ways, and the log of the mass in a unit cube of t there."""
+    integral = conditional.solution.integral
+    assert integral is not None
+    chart, size = integral.chart, integral.integrand.size
+    middle = chart.from_points(integral.survey.modes[0].point[None])[0]
+    rays = np.vstack([np.diag(chart.rates), -np.diag(chart.rates)])[:, None] * distances[:, None]
+    points, log_cells = chart.to_points(middle + rays.reshape(-1, size))
+    return points, integral.integrand.log_density(points) + log_cells - integral.log_total
 
 
 def _survives_probes(conditional: Conditional, given: _Given, centre: Array, scale: Array) -> Array:
     """Whether |x| and x^2 times the density fall off along rays, far beyond all mass."""
-    integral = conditional.solution.integral
-    assert integral is not None
     if conditional.lines and not conditional.is_normal:
         return np.ones((2, len(centre)), bool)
-    chart, size = integral.chart, integral.integrand.size
-    middle = chart.from_points(integral.survey.modes[0].point[None])[0]
-    rays = np.vstack([np.diag(chart.rates), -np.diag(chart.rates)])[:, None] * PROBES[:, None]
-    points, log_cells = chart.to_points(middle + rays.reshape(-1, size))
-    shares = integral.integrand.log_density(points) + log_cells - integral.log_total
+    points, shares = _rays(conditional, PROBES)
     far = (shares < -120) & (shares > -3000)
     if not far.any():
         return np.ones((2, len(centre)), bool)
@@ -141,6 +184,29 @@ def _survives_probes(conditional: Conditional, given: _Given, centre: Array, sca
         np.hypot(means - centre[:, None], np.sqrt(variances)).clip(max=1e308) / scale[:, None]
     )
     return np.array([~(shares[far] + power * sizes > -3).any(axis=1) for power in (1, 2)])
+
+
+def _tail_indices(conditional: Conditional, given: _Given, centre: Array) -> tuple[Array, Array]:
+    """For one global parameter: the index of the heavier tail, if that is a steady power law.
+
+    Beside it, the sign of that tail, or 0 unless the other is seen to be light.
+    """
+    distances = np.outer(np.geomspace(8, 700, 100), [1, 1]) + np.array([0, 1e-3])
+    points, shares = _rays(conditional, distances.ravel())
+    far = (shares < -40) & (shares > -650)
+    means, variances = np.full((2, len(centre), len(points)), np.nan)
+    if far.any():
+        means[:, far], variances[:, far] = given(points[far])[:2]
+    offsets, spreads = means - centre[:, None], np.sqrt(variances)
+    sizes = np.log(np.hypot(offsets, spreads)).reshape(len(centre), 2, -1, 2)
+    densities = shares.reshape(2, -1, 2)[..., 0] - np.log(sizes[..., 1] - sizes[..., 0])
+    slopes = -np.diff(densities) / np.diff(sizes[..., 0])
+    known = np.isfinite(slopes)
+    highest = slopes.max(axis=-1, where=known, initial=-np.inf)
+    lowest = slopes.min(axis=-1, where=known, initial=np.inf)
+    steady = (known.sum(axis=-1) > 3) & (highest - lowest < 1e-3)
+    up, down = ((shares + np.log(way * offsets + spreads) > -20).any(axis=1) for way in (1, -1))
+    return np.where(steady, highest, np.inf).min(axis=1), 1.0 * up - down
 
 
 def _confirmed(
@@ -169,29 +235,36 @@ def _confirmed(
     if switches := solution.outer.visible([*found.jumps, *found.kinks]):
         signs = Program([concat(switches)])(solution.outer.widened(rule.points))[0]
         good &= not changes_sign(signs)
-    if not conditional.lines:
-        points, coarse_weights = _live(integral.coarse)
-        coarse = np.array(given.averaged(points, coarse_weights))
-        allowed = (3e-4 if isinstance(rule, Lattice) else 5e-5) * slack * sd
-        good &= (np.abs(coarse - result) <= allowed + 1e-14 * np.abs(result[0])).all(axis=0)
+    if not conditional.lines or not is_plain(conditional.node, solution.density.discrete):
+        other = integral.coarse if rule is integral.fine else integral.fine
+        allowed = (3e-4 if isinstance(rule, Lattice) else 5e-5) * (
+            3 if conditional.lines else slack
+        )
+        good &= _agree(result, np.array(given.averaged(*_live(other))), allowed)
     return good
 
 
 def _rerun(
-    conditional: Conditional, depth: float, rows: Array, centre: Array, scale: Array, power: int
+    conditional: Conditional, whole: _Given, rows: Array, centre: Array, scale: Array, power: int
 ) -> Array:
-    """Moments from a quadrature of the density times 1 + |x|^power, which follows their tails."""
+    """Moments from a quadrature of the density times 1 + |x|^power, which follows their tails.
+
+    They are NaN where it is not confirmed.
+    """
+    solution, result = conditional.solution, np.full((2, len(rows)), np.nan)
     if not len(rows):
-        return np.zeros((2, 0))
-    solution, part = conditional.solution, conditional.only(rows)
+        return result
     assert solution.integral is not None
-    given, plain = _Given(part), solution.outer.integrand((part.node,))
-    given.depth = depth
+    given, node = whole.only(rows), conditional.only(rows).node
+    plain = solution.outer.integrand((node,))
+    if plain.size > 2 and black_boxes(node, solution.density.discrete):
+        return result
 
     def log_tilt(points: Array) -> Array:
         means, variances = given(points)[:2]
-        squares = (variances + (means - centre[:, None]) ** 2) / scale[:, None] ** 2
-        return power / 2 * np.log1p(squares.sum(axis=0))
+        # Off centre, or a step between two values either side of it would not show.
+        squares = ((means - centre[:, None]) / scale[:, None] + 0.4) ** 2
+        return power / 2 * np.log1p((squares + variances / scale[:, None] ** 2).sum(axis=0))
 
     def tilted(points: Array) -> Array:
         logs = plain.log_density(points)
@@ -199,17 +272,24 @@ def _rerun(
         logs[possible] += log_tilt(points[possible]) if len(possible) else 0
         return np.where(logs < np.inf, logs, -np.inf)
 
+    def untilted(rule: Rule) -> Array:
+        points, weights = _live(rule)
+        weights = weights * np.exp(-log_tilt(points))
+        return np.array(given.averaged(points, weights / weights.sum()))
+
     tolerance = 1e-6 if plain.size <= 2 else 2e-5
-    integrand = replace(plain, log_density=tilted, cost=2 * plain.cost + 1e-8 * len(rows))
-    try:
-        rule = integrate(
+    cost = 2 * plain.cost + 1e-8 * len(rows) + 1e-8 * conditional.footprint(given.step)
+    integrand = replace(plain, log_density=tilted, cost=cost)
+    with suppress(Unconfirmed):
+        found = integrate(
             integrand, tolerance, Budget(SECONDS_FOR_A_RERUN), solution.integral.survey
-        ).fine
-    except Unconfirmed:
-        if not 1 < len(rows) <= MOST_SINGLE_RERUNS:
-            return np.full((2, len(rows)), math.nan)
-        singles = zip(rows[:, None], centre[:, None], scale[:, None], strict=True)
-        return np.hstack([_rerun(conditional, depth, *each, power) for each in singles])
-    points, weights = _live(rule)
-    weights = weights * np.exp(-log_tilt(points))
-    return np.array(given.averaged(points, weights / weights.sum()))
+        )
+        fine, coarse = untilted(found.fine), untilted(found.coarse)
+        if power == 1:
+            fine[1] = coarse[1] = scale
+        result = np.where(_agree(fine, coarse, 1e-3 if conditional.lines else 2e-4), fine, np.nan)
+    if 1 < len(rows) <= MOST_SINGLE_RERUNS:
+        for place in np.flatnonzero(np.isnan(result[0]))[:, None]:
+            each = rows[place], centre[place], scale[place]
+            result[:, place] = _rerun(conditional, whole, *each, power)
+    return result

@@ -1,12 +1,13 @@
 """The exact posterior of a density: the product of those of its separate parts."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from bayescheck.core.arrays import Array
+from bayescheck.core.errors import NoExactAnswer
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.nodes import Node
 from bayescheck.density.algebra.shrinking import selected
@@ -14,9 +15,12 @@ from bayescheck.density.density import Density
 from bayescheck.numerics.integrand import Budget
 from bayescheck.reference.closed import ClosedForm, Family
 from bayescheck.reference.conjugate import conjugate
-from bayescheck.reference.marginal import Continuous, Discrete
+from bayescheck.reference.flaws import Flaw, confirmed
+from bayescheck.reference.marginal import Continuous, Discrete, Mixed
 from bayescheck.reference.normal_model import normal_model
 from bayescheck.reference.quantities import Quantities
+from bayescheck.reference.quasi import dirichlet_stage
+from bayescheck.reference.smoothness import is_plain
 from bayescheck.reference.solve import Solution, default_tolerance, solved
 from bayescheck.reference.tables import Table
 
@@ -91,7 +95,11 @@ class Posterior:
         if key not in self._quantities:
             own = next((each for each in self.solutions if key == set(each.density.factors)), None)
             part = own.density if own else self.density.part(key)
-            self._quantities[key] = Quantities(part, own, lambda n, rng: self.points(n, rng, part))
+            draws, direct = partial(self.points, density=part), None
+            family = self.families.get(name := part.variables[0].name) if part.size else None
+            if family and family.name == "Dirichlet" and len(part.variables) == 1:
+                direct = dirichlet_stage(part, name, family.parameters[0])
+            self._quantities[key] = Quantities(part, own, draws, direct)
         return self._quantities[key]
 
     def _quantities_of(self, name: str) -> Quantities:
@@ -108,10 +116,10 @@ class Posterior:
         return {name: block for block in blocks for name in block}
 
     def moments(self, places: Sequence[tuple[str, int]]) -> Array:
-        """For each name and element: the mean, the sd, and the Monte Carlo error of the mean."""
+        """A row for each name and element, with the five numbers that `flaws` describes."""
         # A long Deterministic is worked out in stretches, as they are asked for.
         stretch = max(self.density.size, SHORTEST_STRETCH)
-        together: dict[Quantities, dict[tuple[str, int], Node]] = {}
+        together: dict[tuple[Quantities, str], dict[tuple[str, int], Node]] = {}
         wanted = dict.fromkeys((name, at - at % stretch) for name, at in places)
         for name, _ in list(wanted):
             wanted |= dict.fromkeys((each, 0) for each in self._in_a_block_with.get(name, ()))
@@ -119,20 +127,35 @@ class Posterior:
             if (name, start) in self._moments:
                 continue
             if name in self.families:
-                found = self.families[name].moments()[:, start : start + stretch]
-                self._moments[name, start] = np.vstack([found, np.zeros(found.shape[1])])
+                found = self.families[name].moments()
+                self._moments[name, start] = found[:, start : start + stretch]
                 continue
             quantities = self._quantities_of(name)
             node = quantities.density.node(name)
             if node.size > stretch:
                 node = selected(node, node.shape, np.arange(node.size)[start : start + stretch])
-            together.setdefault(quantities, {})[name, start] = node
-        for quantities, parts in together.items():
+            # A step or kink in one quantity must not send the others down a slower route.
+            apart = "" if is_plain(node, quantities.density.discrete) else name
+            together.setdefault((quantities, apart), {})[name, start] = node
+        for (quantities, _), parts in together.items():
             ends = np.cumsum([part.size for part in parts.values()])[:-1]
             results = np.split(quantities.moments(nodes.concat(parts.values())), ends, axis=1)
             self._moments.update(zip(parts, results, strict=True))
         rows = [self._moments[name, at - at % stretch][:, at % stretch] for name, at in places]
-        return np.reshape(rows, (-1, 3))
+        return np.reshape(rows, (-1, 5))
+
+    def _moment(self, name: str, element: int, which: int) -> float:
+        """The mean (0) or the sd (1). One that fell short among many gets more work alone."""
+        [found] = self.moments([(name, element)])
+        if found[3 + which] == Flaw.IMPRECISE:
+            quantities = self._quantities_of(name)
+            node = quantities.density.node(name)
+            node = selected(node, node.shape, np.array([element]))
+            found = quantities.moments(node, wanted=which + 1, patient=True)[:, 0]
+        return confirmed(found, which, self._subject(name, element))
+
+    def _subject(self, name: str, element: int) -> str:
+        return repr(self.density.labels.of(name)[element])
 
     def marginal(self, name: str, element: int) -> Any:
         if (name, element) not in self._marginals:
@@ -141,24 +164,29 @@ class Posterior:
 
     def _marginal(self, name: str, element: int) -> Any:
         if name in self.families:
-            return self.families[name].marginal(element)
-
-        def moments() -> tuple[float, float]:
-            mean, sd, _ = self.moments([(name, element)])[0]
-            return float(mean), float(sd)
-
-        graphs = self.density.graphs
+            return self.families[name].marginal(element, repr(name))
+        moments, graphs = cache(partial(self._moment, name, element)), self.density.graphs
         dtype = (graphs.random | graphs.deterministics)[name].dtype
         if dtype == "bool":
-            chance, _, error = self.moments([(name, element)])[0]
-            masses = np.array([1 - chance, chance])
-            return Discrete(np.array([0.0, 1.0]), masses, moments, max(3 * error, self.error))
+            [[chance, sd, error, *_]] = self.moments([(name, element)])
+            if not np.isnan(chance + sd):
+                masses = np.array([1 - chance, chance])
+                error = max(4 * error, 1e-4 * sd, self.error)
+                return Discrete(np.array([0.0, 1.0]), masses, moments, error)
         if name not in self._tables:
             quantities, whole = self._quantities_of(name), not dtype.startswith("float")
             self._tables[name] = quantities.tables(quantities.density.node(name), whole)
         table = self._tables[name][element]()
-        if not table.masses.sum() > 0:
-            # As in SciPy, a distribution that is not defined answers NaN to everything.
-            return Family("", [], "norm", {"loc": np.nan, "scale": np.nan}).marginal(0)
-        kind = Discrete if len(table.values) == len(table.masses) else Continuous
-        return kind(table.values, table.masses, moments, table.error)
+        if np.isnan(table.error):
+            raise NoExactAnswer(
+                f"{self._subject(name, element)} has no distribution: it is NaN with positive "
+                "probability. Define it for every value of the parameters, as with `pt.switch`."
+            )
+        at_atoms, between = table.chances.sum(), table.masses.sum()
+        if not between > 0:
+            return Discrete(table.atoms, table.chances, moments, table.error)
+        rest = Continuous(table.knots, table.masses, moments, table.error)
+        if not at_atoms > 0:
+            return rest
+        points = Discrete(table.atoms, table.chances, moments, table.error)
+        return Mixed(points, rest, at_atoms / (at_atoms + between))

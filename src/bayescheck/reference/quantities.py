@@ -1,6 +1,7 @@
 """Moments and marginal tables of any function of the parameters, each by its best route."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -10,103 +11,180 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import NoExactAnswer
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.nodes import Node
-from bayescheck.density.algebra.program import Program
 from bayescheck.density.algebra.shrinking import selected
+from bayescheck.density.algebra.structure import TooEntangled
 from bayescheck.density.density import Density
-from bayescheck.numerics.integrand import Budget
+from bayescheck.numerics.integrand import Budget, Unconfirmed
+from bayescheck.numerics.quadrature import integrate
 from bayescheck.reference import tables
 from bayescheck.reference.conditional import Conditional, conditionals
+from bayescheck.reference.flaws import Flaw, packed
 from bayescheck.reference.moments import moments
+from bayescheck.reference.outer import Outer
+from bayescheck.reference.plans import Plan, whole
+from bayescheck.reference.poles import pole_orders
+from bayescheck.reference.quasi import AIM, Quasi, Stage, stages_for
+from bayescheck.reference.smoothness import is_stepwise, may_have_atoms, may_jump
 from bayescheck.reference.solve import Solution, solved
 from bayescheck.reference.tables import Table
 
 SECONDS = 10.0
+# For quasi-random points: when one value is asked for, and for a table of many.
+PATIENT_SECONDS, SECONDS_AMONG_MANY = 25.0, 2.5
+TOLERANCE = 1e-5
 TABLES_AT_ONCE = 512
-MOST_DRAWS = 2**18
-MOST_DRAWN_NUMBERS = 2**25
 MOST_HELD = 2**23
-# One draw with more than this share of a sum shows a moment that is infinite, or as good as.
-DOMINANT = 0.02
+MOST_PARTS = 6
+# In sds: what is promised of a moment with a block or groups in the model, and without.
+LAYERED_ACCURACY, ACCURACY = 1e-3, AIM
 
 type Draws = Callable[[int, np.random.Generator], Array]
+type Routes = Iterator[tuple[Array, Conditional]]
 
 
 class Quantities:
-    """Routes, in order: the solution's own grids, a quadrature with no Gaussian block, draws.
+    """Routes, in order: the solution's grids, a quadrature of what is read, quasi-random points.
 
     `solution` is that of `density` if it has been found already; `draws` gives exact points.
+    `direct` makes them from uniform numbers, for a posterior that no solution's layers can.
     """
 
-    def __init__(self, density: Density, solution: Solution | None, draws: Draws | None) -> None:
-        self.density, self._given, self._draws = density, solution, draws
+    def __init__(
+        self, density: Density, solution: Solution | None, draws: Draws, direct: Stage | None
+    ) -> None:
+        self.density, self._given, self._draws, self._direct = density, solution, draws, direct
+        self._plain: dict[tuple[int, ...], Solution | None] = {}
 
     @cached_property
     def _first(self) -> Solution | None:
-        return self._given or self._solved(blocks=True)
-
-    @cached_property
-    def without_blocks(self) -> Solution | None:
-        first = self._first
-        plain = first is not None and all(layer.is_discrete for layer in first.layers)
-        if plain or (~self.density.discrete).sum() > 5:
-            return first if plain else None
-        return self._solved(blocks=False)
-
-    def _solved(self, blocks: bool) -> Solution | None:
+        if self._direct and self.density.size > 3:
+            return None
         try:
-            return solved(self.density, 1e-5, Budget(SECONDS), blocks)
+            return self._given or solved(self.density, TOLERANCE, Budget(SECONDS))
         except NoExactAnswer:
             return None
 
     @cached_property
-    def points(self) -> Array:
-        """Many exact draws, the same at every call."""
-        assert self._draws is not None
-        count = min(MOST_DRAWS, MOST_DRAWN_NUMBERS // max(self.density.size, 1))
+    def _whole(self) -> Plan:
+        return whole(self.density, self.density.factors)
+
+    def _on_grids(self, node: Node) -> Routes:
         if self._first is not None:
-            seconds = 4 * self._first.outer.plan.rest.cost
-            count = min(count, max(int(SECONDS / seconds), 2**14))
-        return self._draws(count, np.random.default_rng(0))
+            yield from ((rows, each) for rows, each in conditionals(self._first, node) if each)
 
-    def _routes(self, node: Node) -> Iterator[tuple[Array, Conditional | None]]:
-        left = np.arange(node.size)
-        for name in ("_first", "without_blocks"):
-            solution = getattr(self, name) if len(left) else None
-            if solution is None:
-                continue
-            part = node if len(left) == node.size else selected(node, node.shape, left)
-            found = [(left[rows], route) for rows, route in conditionals(solution, part)]
-            yield from ((rows, route) for rows, route in found if route)
-            left = np.concatenate([left[:0], *(rows for rows, route in found if route is None)])
-        if len(left):
-            yield left, None
+    def _without_blocks(self, node: Node, most: int) -> Routes:
+        """Quadratures of the parameters that elements read, and of those tied to them.
 
-    def moments(self, node: Node) -> Array:
-        """(3, elements): means, sds, and the Monte Carlo error of a mean that came from draws."""
-        node = nodes.flat(node)
-        result = np.zeros((3, node.size))
-        for rows, route in self._routes(node):
-            points = self.points if route is None else route.solution.rule.points
-            for some in _batches(len(rows), MOST_HELD // len(points) + 1):
-                if route is None:
-                    program = Program([selected(node, node.shape, rows[some])])
-                    result[:, rows[some]] = sampled_moments(program(points)[0].astype(float))
-                else:
-                    result[:2, rows[some]] = moments(route.only(some))
+        Each has at most `most` continuous parameters.
+        """
+        if self._first is not None and all(each.is_discrete for each in self._first.layers):
+            return
+        parts: dict[tuple[int, ...], list[int]] = {}
+        with suppress(TooEntangled):
+            uses, rows = self._whole.rest.dependence(node), self._whole.rest.depends
+            for element in range(node.size):
+                tied, count = uses[[element]].toarray()[0], -1
+                while count < (count := tied.sum()):
+                    tied = tied | ((rows @ tied) @ rows)
+                tied |= self.density.discrete[tied].any()
+                if not 0 < (tied & ~self.density.discrete).sum() <= most or len(parts) > MOST_PARTS:
+                    return
+                parts.setdefault(tuple(np.flatnonzero(tied)), []).append(element)
+        for columns, elements in parts.items():
+            if columns not in self._plain:
+                self._plain[columns] = self._integrated(np.array(columns))
+            if solution := self._plain[columns]:
+                chosen = np.array(elements)
+                found = conditionals(solution, _only(node, chosen))
+                yield from ((chosen[rows], each) for rows, each in found if each)
+
+    def _integrated(self, columns: Array) -> Solution | None:
+        try:
+            if len(columns) == self.density.size:
+                return solved(self.density, TOLERANCE, Budget(SECONDS), blocks=False)
+            own = self._whole.rest.split(columns)[0]
+            outer = Outer(self.density, Plan(self.density.factors, own, 0.0, columns))
+            integral = integrate(outer.integrand(), TOLERANCE / 10, Budget(SECONDS))
+        except NoExactAnswer, Unconfirmed:
+            return None
+        return Solution(outer, integral, integral.fine, integral.error)
+
+    def quasi(self, node: Node) -> Quasi:
+        first, size = self._first, self.density.size
+        if self._direct:
+            return Quasi(node, size, None, [self._direct])
+        if first is not None and all(first.settled_barren.values()):
+            return Quasi(node, size, first, stages_for(first, node))
+        cost = 1e-7 * size + (4 * first.outer.plan.rest.cost if first else 0)
+        drawn = Stage.at_random(lambda points, rng: self._draws(len(points), rng), cost)
+        return Quasi(node, size, None, [drawn])
+
+    @np.errstate(all="ignore")
+    def moments(self, node: Node, wanted: int = 2, patient: bool = False) -> Array:
+        """As `flaws` describes. Work stops once the first `wanted` moments are confirmed."""
+        node, density = nodes.flat(node), self.density
+        orders = pole_orders(density, node, lambda n: self._draws(n, np.random.default_rng(0)))
+        poles = np.where(orders > np.array([[0.98], [0.49]]), Flaw.POLE, Flaw.NONE)
+        result = packed(np.zeros(poles.shape), np.maximum(poles, Flaw.UNSETTLED))
+
+        def left() -> Array:
+            return np.flatnonzero((result[3 : 3 + wanted] == Flaw.UNSETTLED).any(axis=0))
+
+        def record(rows: Array, found: Array) -> None:
+            open_ = result[3:, rows] == Flaw.UNSETTLED
+            result[:, rows] = np.where(open_[[0, 1, 0, 0, 1]], found, result[:, rows])
+
+        most = 3 if may_have_atoms(node, density.discrete) else 4
+        for routes in (self._on_grids, partial(self._without_blocks, most=most)):
+            elements = left()
+            for rows, route in routes(_only(node, elements)) if len(elements) else ():
+                for some in _batches(len(rows), MOST_HELD // len(route.solution.rule.points) + 1):
+                    record(elements[rows[some]], _checked(route.only(some)))
+        if len(elements := left()):
+            first = self._first
+            layered = first is None or not all(each.is_discrete for each in first.layers)
+            accuracy = LAYERED_ACCURACY if layered else ACCURACY
+            seconds = PATIENT_SECONDS if patient else SECONDS_AMONG_MANY
+            record(elements, self.quasi(_only(node, elements)).moments(accuracy, seconds, wanted))
         return result
 
     def tables(self, node: Node, whole: bool) -> list[Callable[[], Table]]:
         """A way to each element's table. `whole` says that the values are whole numbers."""
         node = nodes.flat(node)
         ways: dict[int, Callable[[], Table]] = {}
-        for rows, route in self._routes(node):
+
+        def enter(rows: Array, route: Conditional | None, chosen: Array) -> None:
             # Elements that need the same grids share them; others are made only when asked for.
             shared = route is not None and route.layers
             together = max(TABLES_AT_ONCE, self.density.size // 4) if shared else 8
-            for chosen in _batches(len(rows), max(together, len(rows) // TABLES_AT_ONCE)):
-                batch = _Batch(self, node, rows[chosen], route, chosen, whole)
-                ways |= {int(row): partial(batch.table, k) for k, row in enumerate(rows[chosen])}
+            for some in _batches(len(rows), max(together, len(rows) // TABLES_AT_ONCE)):
+                batch = _Batch(self, node, rows[some], route, chosen[some], whole)
+                ways.update({int(row): partial(batch.table, k) for k, row in enumerate(rows[some])})
+
+        left = np.arange(node.size)
+        for routes in (self._on_grids, partial(self._without_blocks, most=1)):
+            for rows, route in routes(_only(node, left)) if len(left) else ():
+                chosen = np.flatnonzero(tables.suits_lines(route))
+                enter(left[rows[chosen]], route, chosen)
+            left = np.setdiff1d(left, list(ways))
+        enter(left, None, left)
         return [ways[row] for row in range(node.size)]
+
+
+def _only(node: Node, rows: Array) -> Node:
+    return node if len(rows) == node.size else selected(node, node.shape, rows)
+
+
+def _checked(route: Conditional) -> Array:
+    """Its moments. Steps can hide between the nodes of two rules, so Sobol points must agree."""
+    found, solution = moments(route), route.solution
+    if solution.integral is None or not may_jump(route.node, solution.density.discrete):
+        return found
+    quasi = Quasi(route.node, solution.density.size, solution, stages_for(solution, route.node))
+    mean, sd, error = quasi.moments_at(min(quasi.power(0.3), 14), ACCURACY)[0][:3]
+    missed = (sd > 0) & (np.abs(mean - found[0]) > 8 * error + ACCURACY * sd)
+    found[:2, missed], found[3:, missed] = np.nan, Flaw.UNSETTLED
+    return found
 
 
 def _batches(count: int, length: int) -> list[Array]:
@@ -126,48 +204,24 @@ class _Batch:
 
     @cached_property
     def _own(self) -> Node:
-        return selected(self.node, self.node.shape, self.rows)
+        return _only(self.node, self.rows)
 
     @cached_property
-    def _has_pmf(self) -> bool:
-        used = [each.detail for each in nodes.ordered([self._own]) if each.op == "columns"]
-        return self.whole or all(self.owner.density.discrete[columns].all() for columns in used)
+    def _discrete(self) -> bool:
+        return self.whole or is_stepwise(self._own, self.owner.density.discrete)
 
     @cached_property
     def _tables(self) -> list[Table]:
-        if self.route is not None:
-            return tables.of_conditional(
-                self.route.only(self.chosen), self._has_pmf, self.node.size
-            )
-        points, program, size = self.owner.points, Program([self._own]), len(self.rows)
-        return tables.of_atoms(
-            lambda at: (program(at)[0].astype(float), np.ones((size, len(at)))),
-            points,
-            np.full(len(points), 1 / len(points)),
-            bounds=(self.node.low, self.node.high),
-            lines=0,
-            whole=self._has_pmf,
-            chunk=2**18 // size,
-            error=1.4 / len(points) ** 0.5,
-        )
+        with np.errstate(all="ignore"):
+            if self.route is not None:
+                route = self.route.only(self.chosen)
+                return tables.of_conditional(route, self._discrete, self.node.size)
+            seconds = SECONDS_AMONG_MANY * (len(self.rows) / self.node.size) ** 0.5
+            mixed = may_have_atoms(self._own, self.owner.density.discrete)
+            return tables.of_quasi(self.owner.quasi(self._own), self._discrete, mixed, seconds)
 
     def table(self, element: int) -> Table:
-        if self.route is None or self._has_pmf:
+        if self.route is None:
             return self._tables[element]
-        return tables.of_profile(self.route, int(self.chosen[element])) or self._tables[element]
-
-
-def sampled_moments(values: Array, weights: Array | None = None) -> Array:
-    """As `Quantities.moments`, from `values` (elements, draws)."""
-    weights = np.full(values.shape[1], 1 / values.shape[1]) if weights is None else weights
-    with np.errstate(all="ignore"):
-        mean = values @ weights
-        deviations = np.abs(values - mean[:, None])
-        sd = np.sqrt(deviations**2 @ weights)
-        result = np.array([mean, sd, sd * np.sqrt(weights @ weights)])
-        indicator = np.isin(values, (0, 1)).all(axis=1)
-        for power in (1, 2):
-            parts = deviations**power * weights
-            dominated = parts.max(axis=1) > DOMINANT * power**2 * parts.sum(axis=1)
-            result[power - 1, dominated & ~indicator] = np.nan
-    return result
+        along = tables.of_profile(self.route, int(self.chosen[element]), self._discrete)
+        return along or self._tables[element]

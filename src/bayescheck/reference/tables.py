@@ -1,7 +1,7 @@
 """The whole marginal distribution of each element of a quantity, as a table."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.polynomial import legendre
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.threads import THREADS, in_chunks
+from bayescheck.density.algebra.branches import Branches
 from bayescheck.density.algebra.program import Program
 from bayescheck.density.algebra.shrinking import selected
 from bayescheck.numerics.histogram import Histograms
@@ -17,8 +18,14 @@ from bayescheck.numerics.integrand import Profile, Unconfirmed
 from bayescheck.numerics.lattice import Lattice
 from bayescheck.numerics.logspace import normalised, representatives
 from bayescheck.reference.conditional import Conditional
+from bayescheck.reference.quasi import COVERAGE, REPLICATES, Quasi
+from bayescheck.reference.smoothness import may_have_atoms
 
 CELLS_OF_A_PROFILE = 6000
+MOST_CELLS = 2**18
+MOST_SPLITS, PIECES = 7, 8
+# A cell is split if its mass, times the relative change in slope beside it, is above this.
+UNEVEN = 4e-6
 MOST_FOLDS = 64
 MOST_NODES = 2048
 PILOT_NODES = 48
@@ -27,17 +34,19 @@ ATOMS = 2**18
 
 @dataclass(frozen=True)
 class Table:
-    """`masses` lie at `values` if there are as many of each, and otherwise between them.
+    """`masses` lie between `knots`, and `chances` at `atoms`. Either pair may be empty.
 
-    They are NaN if the quantity is, on a part of the posterior that has mass.
+    `error` is NaN if the quantity is, on a part of the posterior that has mass.
     """
 
-    values: Array
-    masses: Array
     error: float
+    knots: Array = field(default_factory=lambda: np.zeros(0))
+    masses: Array = field(default_factory=lambda: np.zeros(0))
+    atoms: Array = field(default_factory=lambda: np.zeros(0))
+    chances: Array = field(default_factory=lambda: np.zeros(0))
 
 
-def of_profile(conditional: Conditional, element: int) -> Table | None:
+def of_profile(conditional: Conditional, element: int, discrete: bool) -> Table | None:
     """For an element that is a function of one global parameter; otherwise None."""
     solution, node = conditional.solution, conditional.node
     outer = solution.outer
@@ -51,27 +60,69 @@ def of_profile(conditional: Conditional, element: int) -> Table | None:
         profile = solution.integral.profile(int(used[0]))
     except Unconfirmed:
         return None
-    t, masses = _cells(profile)
-    points = np.tile(solution.integral.survey.modes[0].point, (len(t), 1))
-    points[:, used[0]] = profile.position(t)
-    values = Program([node])(outer.widened(points))[0][0].astype(float).clip(-1e300, 1e300)
-    return _along_a_line(values, masses, profile.error + solution.error)
+    program, mode = Program([node]), solution.integral.survey.modes[0].point
+
+    def at(t: Array) -> Array:
+        points = np.tile(mode, (len(t), 1))
+        points[:, used[0]] = profile.position(t)
+        return program(outer.widened(points))[0][0].astype(float).clip(-1e300, 1e300)
+
+    t, masses, values, unevenness = _resolved(*_cells(profile), at)
+    defined = np.flatnonzero(~np.isnan(values))
+    if len(defined) > 1 and masses[defined[0] : defined[-1]].sum() > 1 - 1e-9:
+        values, masses = values[defined[0] : defined[-1] + 1], masses[defined[0] : defined[-1]]
+    if np.isnan(values).any():
+        return None
+    error = profile.error + solution.error + unevenness
+    level = np.abs(np.diff(values)) <= 4e-16 * np.abs(values[1:])
+    if not (discrete or level.all() or may_have_atoms(node, solution.density.discrete)):
+        return _along_a_line(values, masses, error)
+    # A lone level cell is no atom: it straddles a fold.
+    level &= np.append(level[1:], False) | np.append(False, level[:-1])
+    atoms, chances = _tally(values[1:][level], masses[level])
+    kept = chances > (0 if discrete else 1e-9)
+    atoms = np.where(np.abs(atoms) < 1e300, atoms, np.copysign(np.inf, atoms))
+    rest = np.where(level, 0.0, masses)
+    if rest.sum() < 1e-6:
+        return Table(error + rest.sum(), atoms=atoms, chances=chances)
+    table = None if discrete else _along_a_line(values, rest, error + chances[~kept].sum())
+    return table and replace(table, atoms=atoms[kept], chances=chances[kept])
+
+
+@np.errstate(all="ignore")
+def _resolved(
+    t: Array, masses: Array, at: Callable[[Array], Array]
+) -> tuple[Array, Array, Array, float]:
+    """The cells, split at jumps, kinks and folds; the values at their ends; the error left."""
+    for splits in range(MOST_SPLITS + 1):
+        values = at(t)
+        slopes = np.diff(values) / np.diff(t)
+        sizes = np.maximum(np.abs(slopes[1:]), np.abs(slopes[:-1]))
+        # Values that differ by little more than rounding have no slope to speak of.
+        noise = 1e-15 * np.abs(values[1:-1]) / np.minimum(np.diff(t)[1:], np.diff(t)[:-1])
+        changes = np.nan_to_num((np.abs(np.diff(slopes)) - noise).clip(0) / sizes, posinf=1.0)
+        changes = np.maximum(np.append(changes, 0), np.append(0, changes))
+        # Towards a break the splitting goes on, as the masses of atoms end there.
+        uneven = masses * changes > np.where(changes > 0.9, 1e-9, UNEVEN)
+        counts = np.where(uneven, PIECES, 1)
+        if not uneven.any() or splits == MOST_SPLITS or counts.sum() > MOST_CELLS:
+            break
+        ends = np.append(0, counts.cumsum())
+        t = np.interp(np.arange(ends[-1] + 1), ends, t)
+        masses = (masses / counts).repeat(counts)
+    smooth = not splits and not uneven.any()
+    return t, masses, values, 0.0 if smooth else float((masses * changes).max() + UNEVEN / 4)
 
 
 def _along_a_line(values: Array, masses: Array, error: float) -> Table | None:
     """The table of a function with these `values` at the ends of cells, monotone run by run."""
-    defined = np.flatnonzero(~np.isnan(values))
-    if len(defined) > 1 and masses[defined[0] : defined[-1]].sum() > 1 - 1e-9:
-        values, masses = values[defined[0] : defined[-1] + 1], masses[defined[0] : defined[-1]]
     rises = np.diff(values)
     level = np.abs(rises) <= 4e-16 * np.abs(values[1:])
-    if np.isnan(values).any() or level.all():
-        return None
     signs = np.sign(rises[~level])
     turns = np.flatnonzero(~level)[1:][signs[1:] != signs[:-1]]
     if len(turns) > MOST_FOLDS:
         return None
-    # A level stretch is an atom, which needs a knot just below it to rise from.
+    # Where floats run out, a level stretch has mass, and needs a knot just below it to rise from.
     knots = np.unique([*values, *np.nextafter(values[1:][level & (masses > 1e-9)], -np.inf)])
     below, above = np.zeros((2, len(knots)))
     for start, stop in pairwise([0, *turns, len(masses)]):
@@ -80,13 +131,16 @@ def _along_a_line(values: Array, masses: Array, error: float) -> Table | None:
             np.maximum.accumulate(values[start : stop + 1][::way]),
             masses[start:stop][::way],
         )
-        below += np.interp(knots, run, np.append(0.0, shares.cumsum()), left=0.0)
-        above += np.interp(
-            knots, run, np.append(shares[::-1].cumsum()[::-1], 0.0), left=shares.sum()
-        )
-    between = np.where(below[1:] < 0.5, np.diff(below), -np.diff(above))
+        # By each knot's place in the run, since a slope against tiny values could overflow.
+        cell = (np.searchsorted(run, knots, side="right") - 1).clip(0, len(shares) - 1)
+        with np.errstate(all="ignore"):
+            across = ((knots - run[cell]) / (run[cell + 1] - run[cell])).clip(0, 1)
+        across[knots >= run[-1]] = 1.0
+        below += np.append(0.0, shares.cumsum())[cell] + across * shares[cell]
+        above += np.append(shares[:0:-1].cumsum()[::-1], 0.0)[cell] + (1 - across) * shares[cell]
+    between = np.where(below[1:] < masses.sum() / 2, np.diff(below), -np.diff(above))
     between[0] += below[0]
-    return Table(knots, between, error + float(masses[turns].sum()))
+    return Table(error + float(masses[turns].sum()), knots.clip(values.min()), between)
 
 
 def _cells(profile: Profile) -> tuple[Array, Array]:
@@ -118,62 +172,106 @@ def _smoothed(masses: Array, error: float) -> Array:
     return np.diff(np.maximum.accumulate(smooth), prepend=0.0)
 
 
-def _finished(histograms: Histograms, error: float, noisy: bool = False) -> list[Table]:
+def _finished(histograms: Histograms, error: float, noisy: bool) -> list[Table]:
     tables = []
     for knots, masses, (low, high) in zip(*histograms.tables(), histograms.extremes.T, strict=True):
-        if np.isnan(high - low):
-            tables.append(Table(knots, np.full(len(masses), np.nan), 1.0))
-        elif high - low <= 1e-13 * abs(high):
-            tables.append(Table(np.array([high]), np.ones(1), 0.0))
+        if np.isnan([low, high]).any():
+            tables.append(Table(np.nan))
+        elif low > high:
+            tables.append(Table(error))
+        elif high - low <= 1e-13 * min(abs(high), 1e300):
+            tables.append(Table(0.0, atoms=np.array([high]), chances=np.array([masses.sum()])))
         else:
             held = slice(*np.flatnonzero(masses)[[0, -1]] + [0, 1])
             if noisy and len(masses[held]) > 60:
-                masses[held] = _smoothed(masses[held], error)
+                masses[held] = _smoothed(masses[held], error / 2)
             # What the bins fail to resolve shows as roughness from one to the next.
-            roughness = np.abs(np.diff(masses, 2)).max() / masses.sum() / 4
+            roughness = np.abs(np.diff(masses, 2, prepend=0, append=0)).max() / 2
             knots = knots.clip(low, high) if noisy else knots
-            tables.append(Table(knots, masses, error + float(roughness)))
+            tables.append(Table(error + float(roughness), knots, masses))
     return tables
 
 
-def of_atoms(
-    atoms: Callable[[Array], tuple[Array, Array]],
+def _repeated(values: Array) -> Array:
+    """The values that recur in both halves of the points, along the last axis: the atoms."""
+    halves = (np.unique(each, return_counts=True) for each in np.array_split(values, 2, axis=-1))
+    return np.intersect1d(*(distinct[counts > 1] for distinct, counts in halves))
+
+
+def _of_values(
+    grid: Callable[[Array], tuple[Array, Array]],
     points: Array,
     weights: Array,
     *,
     bounds: tuple[float, float],
     lines: int,
-    whole: bool,
+    discrete: bool,
+    mixed: bool,
     chunk: int,
     error: float,
 ) -> list[Table]:
-    """`atoms` gives values and probabilities as a `Conditional` does; `whole` ones get a pmf."""
-    rows = np.arange(len(points))
-    if whole:
+    """`grid` gives values and probabilities as a `Conditional` does. `mixed` ones may have atoms."""
+    rows, weights = np.arange(len(points)), weights / weights.sum()
+    if discrete:
         parts = [
-            _tallied(*atoms(points[part]), weights[part])
+            _tallied(*grid(points[part]), weights[part])
             for part in np.array_split(rows, -(-len(rows) // chunk))
         ]
         tallies = [
-            map(np.concatenate, zip(*each, strict=True)) for each in zip(*parts, strict=True)
+            _tally(*map(np.concatenate, zip(*each, strict=True)))
+            for each in zip(*parts, strict=True)
         ]
-        return [Table(*_tally(*each), error) for each in tallies]
+        return [
+            Table(np.nan)
+            if chances[np.isnan(atoms)].sum() > 1e-13
+            else Table(error, atoms=atoms[~np.isnan(atoms)], chances=chances[~np.isnan(atoms)])
+            for atoms, chances in tallies
+        ]
+    # Shuffled, since every kth Sobol point lies in one small part of the cube.
+    order = rows if lines else np.random.default_rng(0).permutation(len(rows))
     pilot, shares = representatives(
-        np.sqrt(weights), min(PILOT_NODES if lines else 2**14, max(8 * chunk, 8))
+        np.sqrt(weights[order]), min(PILOT_NODES if lines else 2**14, max(8 * chunk, 8))
     )
+    pilot = order[pilot]
     with np.errstate(all="ignore"):
-        values, probabilities = atoms(points[pilot])
-        probabilities = probabilities * shares * np.sqrt(weights[pilot])
+        values, probabilities = grid(points[pilot])
+        atoms = [_repeated(each) if mixed else np.zeros(0) for each in values]
+        probabilities = _without(atoms, values, probabilities * shares * np.sqrt(weights[pilot]))[0]
         shape = (len(values), -1)
         histograms = Histograms(values.reshape(shape), probabilities.reshape(shape), *bounds)
 
     def added(part: Array) -> list[Array]:
-        values, probabilities = atoms(points[part])
-        return histograms.binned(values, probabilities * weights[part], lines)
+        values, probabilities = grid(points[part])
+        rest, chances = _without(atoms, values, probabilities * weights[part])
+        return [chances[:, None], *histograms.binned(values, rest, lines)]
 
+    chances = np.zeros(sum(map(len, atoms)))
     for batch in np.array_split(rows, -(-len(rows) // (chunk * 4 * THREADS))):
-        histograms.absorb(in_chunks(added, batch, chunk, threaded=True))
-    return _finished(histograms, error, noisy=not lines)
+        at_atoms, *binned = in_chunks(added, batch, chunk, threaded=True)
+        chances += at_atoms.sum(axis=1)
+        histograms.absorb(binned)
+    by_element = np.split(chances, np.cumsum([len(each) for each in atoms])[:-1])
+    tables = _finished(histograms, error, noisy=not lines)
+    for place, (table, *found) in enumerate(zip(tables, atoms, by_element, strict=True)):
+        if len(found[0]):
+            joined = _tally(np.append(table.atoms, found[0]), np.append(table.chances, found[1]))
+            tables[place] = replace(
+                table, atoms=joined[0], chances=joined[1], error=np.maximum(table.error, error)
+            )
+    return tables
+
+
+def _without(atoms: list[Array], values: Array, masses: Array) -> tuple[Array, Array]:
+    """`masses` less those at each element's `atoms`, and the mass at every atom."""
+    masses, chances = np.broadcast_to(masses, values.shape), [np.zeros(0)]
+    masses = masses.copy() if any(map(len, atoms)) else masses
+    for own, value, mass in zip(atoms, values, masses, strict=True):
+        if len(own):
+            place = np.searchsorted(own, value).clip(max=len(own) - 1)
+            hit = own[place] == value
+            chances.append(np.bincount(place[hit], mass[hit], len(own)))
+            mass[hit] = 0.0
+    return masses, np.concatenate(chances)
 
 
 def _tally(values: Array, masses: Array) -> tuple[Array, Array]:
@@ -186,7 +284,65 @@ def _tallied(values: Array, probabilities: Array, weights: Array) -> list[tuple[
     return [_tally(*pair) for pair in zip(values, masses, strict=True)]
 
 
-def of_conditional(conditional: Conditional, whole: bool, siblings: int) -> list[Table]:
+def of_quasi(quasi: Quasi, discrete: bool, mixed: bool, seconds: float) -> list[Table]:
+    node = quasi.node
+    values, weights = quasi.sample(min(quasi.power(seconds), 17, 20 - (node.size - 1).bit_length()))
+    flat = values.reshape(node.size, -1)
+    errors = [_cdf_error(each, weights) for each in values]
+    tables = _of_values(
+        lambda rows: (flat[:, rows], np.ones((node.size, len(rows)))),
+        np.arange(weights.size),
+        weights.ravel(),
+        bounds=(node.low, node.high),
+        lines=0,
+        discrete=discrete,
+        mixed=mixed,
+        chunk=2**18 // node.size,
+        error=min(errors),
+    )
+    # The smoothing may add half of the least error.
+    pairs = zip(tables, errors, strict=True)
+    return [replace(table, error=table.error + error - min(errors) / 2) for table, error in pairs]
+
+
+def _cdf_error(values: Array, weights: Array) -> float:
+    """From how the replicates, along the first axis, differ at some cuts."""
+    cuts = np.sort(values[0])[:: values.shape[1] // 32]
+    cells = np.searchsorted(cuts, values) + (len(cuts) + 1) * np.arange(REPLICATES)[:, None]
+    masses = np.bincount(cells.ravel(), weights.ravel(), (len(cuts) + 1) * REPLICATES)
+    below = masses.reshape(REPLICATES, -1).cumsum(axis=1)
+    spread = (below / below[:, -1:]).std(axis=0, ddof=1).max() / REPLICATES**0.5
+    return float(COVERAGE * spread + 8 / values.size)
+
+
+def suits_lines(conditional: Conditional) -> Array:
+    """The elements that rise or fall along every line, or are constant throughout.
+
+    A value on a line stands for the stretch around it, which is wrong at an atom, kink or fold.
+    """
+    solution, node = conditional.solution, conditional.node
+    if not conditional.lines:
+        return np.ones(node.size, bool)
+    jumps, uses = Branches.of([node]).jumps, solution.outer.plan.rest.dependence
+    broken = conditional.branches.kinks or conditional.branches.jumps
+    if broken or any(uses(each)[:, solution.outer.plan.outer].nnz for each in jumps):
+        return np.zeros(node.size, bool)
+    rows = representatives(solution.rule.weights, 4)[0]
+    smooth = not may_have_atoms(node, solution.density.discrete)
+    with np.errstate(all="ignore"):
+        values, weights = conditional(solution.rule.points[rows], 0.7, 0.0)
+        monotone = np.zeros(node.size, bool)
+        for axis in range(1, conditional.lines + 1):
+            rises = np.diff(values, axis=axis)
+            idle = np.minimum(np.delete(weights, 0, axis), np.delete(weights, -1, axis)) < 1e-6
+            # Without atoms, a level stretch is only where the floats run out.
+            idle |= (rises == 0) & (smooth & (rises != 0).any(axis, keepdims=True))
+            steady = ((rises > 0) | idle).all(axis) | ((rises < 0) | idle).all(axis)
+            monotone |= steady.reshape(node.size, -1).all(axis=1)
+        return monotone | (np.ptp(values.reshape(node.size, -1), axis=1) == 0)
+
+
+def of_conditional(conditional: Conditional, discrete: bool, siblings: int) -> list[Table]:
     """Its elements are some of `siblings`; the more of those, the fewer points each gets."""
     solution, node = conditional.solution, conditional.node
     points, weights, error = _global_points(conditional, siblings)
@@ -194,13 +350,14 @@ def of_conditional(conditional: Conditional, whole: bool, siblings: int) -> list
     step = float(
         np.clip(12 / (atoms / len(points)) ** (1 / max(lines, 1)), 0.01, 0.3 if lines < 2 else 0.4)
     )
-    return of_atoms(
+    return _of_values(
         lambda at: conditional(at, step, 0.0),
         points,
         weights,
         bounds=(node.low, node.high),
         lines=lines,
-        whole=whole,
+        discrete=discrete,
+        mixed=not lines and may_have_atoms(node, solution.density.discrete),
         chunk=max(2**18 // conditional.footprint(step), 1),
         error=error + solution.error + (step**2 / 300 if lines else 0),
     )
