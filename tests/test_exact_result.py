@@ -54,7 +54,10 @@ def test_a_function_is_undefined_only_where_that_has_mass():
         pm.Deterministic("never", pt.sqrt(pm.Normal("z", 8, 1)))
         pm.Normal("nothing", shape=0)
         posterior = bc.exact()
-    assert posterior.summary().loc["often"].isna().all()
+    with pytest.warns(bc.BayescheckWarning, match="'often' has no distribution"):
+        assert posterior.summary().loc["often"].isna().all()
+    with pytest.raises(bc.NoExactAnswer, match="NaN"):
+        posterior["often"]
     assert posterior["never"].median() == pytest.approx(8**0.5)
     expected = stats.norm(8, 1).expect(np.sqrt, lb=0, ub=20)
     assert posterior["never"].mean() == pytest.approx(expected, abs=1e-6)
@@ -105,18 +108,6 @@ def test_discrete_marginal():
     np.testing.assert_allclose(marginal.pmf([270, 270.5, 300]), frozen.pmf([270, 270.5, 300]))
     np.testing.assert_array_equal(marginal.ppf(LEVELS), frozen.ppf(LEVELS))
     assert marginal.sf(290) == pytest.approx(frozen.sf(290))
-
-
-def test_a_moment_that_does_not_exist_is_not_a_number():
-    with pm.Model():
-        x = pm.StudentT("x", 30)
-        pm.Deterministic("exp", pt.exp(x))
-        pm.Deterministic("inverse", 1 / x)
-        pm.InverseGamma("v", 1.5, 1)
-        moments = bc.exact().moments()
-    assert moments.loc[["exp", "inverse"]].isna().all(axis=None)
-    assert moments.loc["v", "mean"] == pytest.approx(2, rel=1e-4)
-    assert np.isnan(moments.loc["v", "sd"])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import and_
 from typing import Any
 
@@ -14,14 +14,14 @@ import numpy as np
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.density.density import Density
-from bayescheck.reference.smoothness import may_have_atoms
+from bayescheck.reference.smoothness import is_stepwise, may_have_atoms
 
 type Condition = Callable[[Mapping[str, Any]], Any]
 type Statement = Mapping[str, Any] | Condition
 
 # Unlike any likely length of a parameter, so that indexing the wrong axis shows.
 TRIAL_DRAWS = 61
-DRAWS_FOR_ATOMS = 2048
+DRAWS_FOR_ATOMS = 2**14
 # An end reaches this share of its size further, so that (0, 0.3) holds 0.1 * 3.
 ROUNDING = 1e-13
 
@@ -116,7 +116,8 @@ class Reader:
                 "such as {'theta': (0.4, 0.6)}, or a function such as lambda p: p['a'] < p['b']."
             )
         fixed: dict[str, Array] = {}
-        intervals, words = [], []
+        intervals: list[Interval] = []
+        words = []
         for key, claim in statement.items():
             name, index = (key, ()) if key in self.values else _place(key, self.density)
             shape = self.values[name].shape[1:]
@@ -124,7 +125,7 @@ class Reader:
                 whole = Interval(key, *_ends(key, claim))
                 labels = self.density.labels.select(key)
                 has_atoms = self._may_have_atoms(name)
-                if whole.low == whole.high and not has_atoms:
+                if whole.low == whole.high and not self._is_an_atom(name, whole.low):
                     raise BayescheckError(
                         f"The interval {claim!r} of {key!r} has no prior probability. "
                         f"Write it as a point: {{{key!r}: {whole.low:g}}}."
@@ -151,10 +152,22 @@ class Reader:
             return self._whole(name)
         return may_have_atoms(self.density.node(name), self.density.discrete)
 
+    @cached_property
+    def _starts(self) -> Array:
+        count = min(DRAWS_FOR_ATOMS, 2**22 // (self.density.size + 1))
+        return self.density.starts(count, np.random.default_rng(0))
+
+    def _is_an_atom(self, name: str, value: float) -> bool:
+        """Whether the value may have a probability of its own."""
+        if self._whole(name) or is_stepwise(self.density.node(name), self.density.discrete):
+            return True
+        values = self.density.values([name], self._starts)[name]
+        at_value = np.isclose(values, value, ROUNDING, 0).any(axis=0)
+        return self._may_have_atoms(name) and bool(at_value.all())
+
     def _holding_its_ends(self, interval: Interval) -> Interval:
         """The interval, widened to hold the atoms that only rounding puts beyond its ends."""
-        starts = self.density.starts(DRAWS_FOR_ATOMS, np.random.default_rng(0))
-        values = self.density.labels.values([interval.label], starts)[interval.label]
+        values = self.density.labels.values([interval.label], self._starts)[interval.label]
         ends = np.array([interval.low, interval.high])
         reach = np.minimum(ROUNDING * np.abs(ends), 0.25)
         # Zero has no size to go by. An atom is taken for it, as 0.1 * 3 - 0.3 is, if the

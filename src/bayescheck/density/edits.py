@@ -138,7 +138,8 @@ def _require_influence(model: pm.Model, deterministic: Any) -> None:
         raise BayescheckError(
             f"The likelihood does not use the Deterministic {deterministic.name!r}, so fixing it "
             "would change nothing. Write the model so that the likelihood is computed from it "
-            "(for a difference: b = a + difference), or state the hypothesis as an interval."
+            "(for a difference: b = a + difference), or state the hypothesis as an interval. "
+            "A value that has a probability of its own is the interval (value, value)."
         )
 
 

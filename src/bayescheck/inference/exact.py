@@ -110,7 +110,7 @@ class ExactPosterior(Result):
         return self._posterior.moments(list(map(self.density.labels.place, labels)))[:, :3]
 
     def moment_notes(self, labels: Iterable[str]) -> dict[str, str]:
-        """A sentence for each label whose mean or sd is missing, or short of the stated accuracy."""
+        """A sentence for each label whose mean or sd is missing or short of its accuracy."""
         labels = list(labels)
         flaws = self._posterior.moments(list(map(self.density.labels.place, labels)))[:, 3:]
         return {labels[row]: note(flaws[row], labels[row]) for row in np.flatnonzero(flaws.any(1))}

@@ -13,7 +13,7 @@ from bayescheck.density.algebra.program import Program
 from bayescheck.numerics.breakpoints import changes_sign
 from bayescheck.numerics.integrand import Budget, Rule, Unconfirmed
 from bayescheck.numerics.lattice import Lattice
-from bayescheck.numerics.logspace import representatives
+from bayescheck.numerics.logspace import log_sum, representatives
 from bayescheck.numerics.quadrature import integrate
 from bayescheck.reference.conditional import Conditional
 from bayescheck.reference.flaws import Flaw, packed
@@ -141,20 +141,27 @@ def moments(conditional: Conditional) -> Array:
             means[:, order[core]], variances[:, order[core]], weights[order[core]]
         )
         scale = np.where(scale > 0, scale, np.where(result[1] > 0, result[1], 1.0))
-        heavy |= ~_survives_probes(conditional, given, centre, scale)
-        doubtful = ~_confirmed(conditional, given, result, spreads, weights) | heavy[1]
+        distant, endless = _probed(conditional, given, centre, scale)
+        heavy |= endless
+        doubtful = ~_confirmed(conditional, given, result, spreads, weights) | heavy[1] | distant[1]
+        afresh = distant[1] | (result[1] > HEAVY_SDS * scale)
         for power in (2, 1):
             rows = np.flatnonzero(doubtful & resolved & ~heavy[power - 1] & ~undefined)
-            result[:, rows] = _rerun(conditional, given, rows, centre[rows], scale[rows], power)
+            result[:, rows] = _rerun(
+                conditional, given, rows, centre[rows], scale[rows], power, afresh[rows].any()
+            )
             settled[power - 1, rows] = np.isfinite(result[0, rows])
             doubtful[rows] = ~settled[power - 1, rows]
         if heavy.any() and integral.integrand.size == 1:
             indices, signs = _tail_indices(conditional, given, centre)
-            infinite = heavy & (indices <= np.array([[1], [2]]) + 1e-5)
+            infinite = heavy[1] & (indices <= np.array([[1], [2]]) + 1e-5)
+            heavy |= infinite
             infinite[0] &= signs != 0
             result[0, infinite[0]], result[1, infinite[1]] = np.inf * signs[infinite[0]], np.inf
     settled &= np.isfinite(result)
-    flaws = np.where(heavy, Flaw.HEAVY, np.where(settled, Flaw.NONE, Flaw.UNSETTLED))
+    flaws = np.where(
+        heavy | (heavy[1] & ~settled), Flaw.HEAVY, np.where(settled, Flaw.NONE, Flaw.UNSETTLED)
+    )
     flaws[infinite] = Flaw.NONE
     flaws[:, undefined] = Flaw.UNDEFINED
     return packed(result, np.maximum.accumulate(flaws))
@@ -171,19 +178,27 @@ def _rays(conditional: Conditional, distances: Array) -> tuple[Array, Array]:
     return points, integral.integrand.log_density(points) + log_cells - integral.log_total
 
 
-def _survives_probes(conditional: Conditional, given: _Given, centre: Array, scale: Array) -> Array:
-    """Whether |x| and x^2 times the density fall off along rays, far beyond all mass."""
+def _probed(conditional: Conditional, given: _Given, centre: Array, scale: Array) -> Array:
+    """Whether |x| and x^2 times the density matter far beyond all mass, and as far as can be seen.
+
+    The shape is (2, powers, elements).
+    """
+    found = np.zeros((2, 2, len(centre)), bool)
     if conditional.lines and not conditional.is_normal:
-        return np.ones((2, len(centre)), bool)
+        return found
     points, shares = _rays(conditional, PROBES)
-    far = (shares < -120) & (shares > -3000)
+    far = (shares < -120) & (shares > (-3000 if conditional.layers else -1e6))
     if not far.any():
-        return np.ones((2, len(centre)), bool)
+        return found
     means, variances = given(points[far])[:2]
-    sizes = np.log(
-        np.hypot(means - centre[:, None], np.sqrt(variances)).clip(max=1e308) / scale[:, None]
-    )
-    return np.array([~(shares[far] + power * sizes > -3).any(axis=1) for power in (1, 2)])
+    sizes = np.full((len(centre), len(points)), np.nan)
+    sizes[:, far] = np.hypot(means - centre[:, None], np.sqrt(variances))
+    seen = np.isfinite(sizes).reshape(len(centre), -1, len(PROBES))
+    last = seen & (seen[..., ::-1].cumsum(axis=-1)[..., ::-1] == 1)
+    at_limit = last.reshape(sizes.shape) | np.isinf(sizes)
+    logs = np.log(sizes.clip(max=1e308)) - np.log(scale[:, None])
+    matters = shares + np.array([1, 2])[:, None, None] * logs > -3
+    return np.array([matters.any(axis=-1), (matters & at_limit).any(axis=-1)])
 
 
 def _tail_indices(conditional: Conditional, given: _Given, centre: Array) -> tuple[Array, Array]:
@@ -245,11 +260,17 @@ def _confirmed(
 
 
 def _rerun(
-    conditional: Conditional, whole: _Given, rows: Array, centre: Array, scale: Array, power: int
+    conditional: Conditional,
+    whole: _Given,
+    rows: Array,
+    centre: Array,
+    scale: Array,
+    power: int,
+    afresh: bool,
 ) -> Array:
     """Moments from a quadrature of the density times 1 + |x|^power, which follows their tails.
 
-    They are NaN where it is not confirmed.
+    They are NaN where it is not confirmed. With `afresh`, the modes of that product are sought.
     """
     solution, result = conditional.solution, np.full((2, len(rows)), np.nan)
     if not len(rows):
@@ -273,23 +294,35 @@ def _rerun(
         return np.where(logs < np.inf, logs, -np.inf)
 
     def untilted(rule: Rule) -> Array:
-        points, weights = _live(rule)
-        weights = weights * np.exp(-log_tilt(points))
-        return np.array(given.averaged(points, weights / weights.sum()))
+        kept = rule.weights > 1e-300
+        means, variances = given(rule.points[kept])[:2]
+        logs = rule.log_weights[kept] - log_tilt(rule.points[kept])
+        # Where a far tail outweighs it, the rule has left out the bulk of the mass.
+        own, known = log_sum(logs), solution.rule.log_total
+        roots = np.exp((logs - (own if abs(own - known) < 1e-3 else known)) / 2)
+        offsets = (means - centre[:, None]) * roots
+        shift = offsets @ roots
+        variance = (offsets**2).sum(axis=1) + variances @ roots**2 - shift**2
+        return np.array([centre + shift, np.sqrt(variance.clip(0))])
 
     tolerance = 1e-6 if plain.size <= 2 else 2e-5
     cost = 2 * plain.cost + 1e-8 * len(rows) + 1e-8 * conditional.footprint(given.step)
     integrand = replace(plain, log_density=tilted, cost=cost)
-    with suppress(Unconfirmed):
-        found = integrate(
-            integrand, tolerance, Budget(SECONDS_FOR_A_RERUN), solution.integral.survey
+    survey = None if afresh else solution.integral.survey
+    if afresh:
+        rays = _rays(conditional, np.append(np.arange(8.0), PROBES[:12]))[0]
+        starts = np.vstack([rays, solution.integral.survey.witnesses[:256]])
+        integrand = replace(
+            integrand, starts=lambda _: starts, searched=len(starts), concave=False, components=()
         )
+    with suppress(Unconfirmed):
+        found = integrate(integrand, tolerance, Budget(SECONDS_FOR_A_RERUN), survey)
         fine, coarse = untilted(found.fine), untilted(found.coarse)
         if power == 1:
-            fine[1] = coarse[1] = scale
+            fine[1] = coarse[1] = scale + np.abs(fine[0] - centre)
         result = np.where(_agree(fine, coarse, 1e-3 if conditional.lines else 2e-4), fine, np.nan)
     if 1 < len(rows) <= MOST_SINGLE_RERUNS:
         for place in np.flatnonzero(np.isnan(result[0]))[:, None]:
             each = rows[place], centre[place], scale[place]
-            result[:, place] = _rerun(conditional, whole, *each, power)
+            result[:, place] = _rerun(conditional, whole, *each, power, afresh)
     return result

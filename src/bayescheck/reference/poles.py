@@ -1,4 +1,4 @@
-"""Poles of a quantity within the posterior's support. No rule's nodes can be trusted to show one."""
+"""Poles of a quantity within the posterior's support. A rule's nodes need not show one."""
 
 from collections.abc import Callable
 

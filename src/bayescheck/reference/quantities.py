@@ -23,6 +23,7 @@ from bayescheck.reference.moments import moments
 from bayescheck.reference.outer import Outer
 from bayescheck.reference.plans import Plan, whole
 from bayescheck.reference.poles import pole_orders
+from bayescheck.reference.profiles import of_profile
 from bayescheck.reference.quasi import AIM, Quasi, Stage, stages_for
 from bayescheck.reference.smoothness import is_stepwise, may_have_atoms, may_jump
 from bayescheck.reference.solve import Solution, solved
@@ -145,7 +146,10 @@ class Quantities:
             layered = first is None or not all(each.is_discrete for each in first.layers)
             accuracy = LAYERED_ACCURACY if layered else ACCURACY
             seconds = PATIENT_SECONDS if patient else SECONDS_AMONG_MANY
-            record(elements, self.quasi(_only(node, elements)).moments(accuracy, seconds, wanted))
+            # Of a closed form more is expected, though its elements are integrated as groups.
+            for_aim = seconds / (10 if self._given is None else 50)
+            quasi = self.quasi(_only(node, elements))
+            record(elements, quasi.moments(accuracy, seconds, for_aim, wanted))
         return result
 
     def tables(self, node: Node, whole: bool) -> list[Callable[[], Table]]:
@@ -223,5 +227,5 @@ class _Batch:
     def table(self, element: int) -> Table:
         if self.route is None:
             return self._tables[element]
-        along = tables.of_profile(self.route, int(self.chosen[element]), self._discrete)
+        along = of_profile(self.route, int(self.chosen[element]), self._discrete)
         return along or self._tables[element]

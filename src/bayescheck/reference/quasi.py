@@ -32,8 +32,9 @@ MOST_JOINTLY_NORMAL = 64
 MOST_DIMENSIONS = 4096
 NUMBERS_AT_ONCE = 2**21
 GROUP_STEP = 0.4
-# Where only a lower accuracy is promised, the higher one is worth this share of the work.
-AIM, SHARE_FOR_AIM = 1e-4, 0.1
+FAR = 1e-11
+# Where only a lower accuracy is promised, this one is still worth some work.
+AIM = 1e-4
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,8 @@ def _stage(layer: Layer, used: Array, apart: bool) -> Stage:
 
 def stages_for(solution: Solution, node: Node) -> list[Stage]:
     """The layers that `node` needs, outermost first."""
-    uses, stages = solution.outer.plan.rest.dependence(node), []
+    stages: list[Stage] = []
+    uses = solution.outer.plan.rest.dependence(node)
     used = uses.sum(axis=0) > 0
     for layer in reversed(solution.layers):
         if len(groups := np.flatnonzero(used @ layer.membership)):
@@ -166,7 +168,7 @@ def dirichlet_stage(density: Density, name: str, concentrations: Array) -> Stage
 def _along_a_curve(uniform: Array) -> Array:
     """The points in Morton's order, so that neighbours in the cube follow each other.
 
-    They then get neighbouring runs of a Sobol sequence, whose errors cancel (Gerber and Chopin 2015).
+    They then get successive runs of a Sobol sequence, whose errors cancel, as in array-RQMC.
     """
     leading = uniform[:, :10]
     bits = 20 // leading.shape[1]
@@ -188,12 +190,12 @@ class Quasi:
         self._solution = solution if solution is not None and solution.outer.size else None
         self._globals = self._solution.outer.size if self._solution else 0
         inner = self._program.cost + 1e-8 * node.size + 3e-9 * size + 2e-8
-        inner += 3e-8 * stages[-1].dimensions if stages else 0
+        inner += 4e-8 * stages[-1].dimensions if stages else 0
         # With no global parameters, the first stage has one point to work on.
         outer = sum(
             each.cost for each in stages[bool(not self._globals and stages[0].dimensions) :]
         )
-        outer += solution.outer.plan.rest.cost + 5e-8 * self._globals if solution else 0
+        outer += self._solution.outer.plan.rest.cost + 5e-8 * self._globals if self._solution else 0
         # The last stage's tables are costly and its draws cheap, so each table serves many draws.
         shared = stages and stages[-1].dimensions and (self._globals or len(stages) > 1)
         self._repeats = 2 ** int(np.clip(math.log2(outer / inner + 1), 3, 8)) if shared else 1
@@ -245,41 +247,51 @@ class Quasi:
         shape = (REPLICATES, 2**power)
         return values.reshape(-1, *shape), weights.reshape(shape) / weights.sum()
 
-    def moments(self, accuracy: float, seconds: float, wanted: int = 2) -> Array:
+    def moments(self, accuracy: float, seconds: float, for_aim: float, wanted: int) -> Array:
         """As `flaws` describes. Points are added until the first `wanted` moments are accurate."""
-        most, cheap = self.power(seconds), self.power(SHARE_FOR_AIM * seconds)
+        most, cheap = self.power(seconds), self.power(for_aim)
         power = min(14, cheap)
         while True:
             found, errors = self.moments_at(power, accuracy)
             goal = min(accuracy, AIM) if power < cheap else accuracy
-            short = np.nan_to_num(errors[:wanted] / goal, nan=0.0, posinf=1e3).max()
+            short = float(np.nan_to_num(errors[:wanted] / goal, nan=0.0, posinf=1e3).max())
             # What looks constant may be a rare event.
             short = max(short, 8.0 * (power < 17 and not found[1].all()))
-            if power >= most or short <= 1:
+            # Sobol points gain at best in proportion to their number.
+            if (
+                power >= most
+                or short <= 1
+                or (goal == accuracy and power >= 17 and short > 2 ** (most - power + 1))
+            ):
                 return found
             power = min(power + math.ceil(math.log2(short) + 0.7), cheap if power < cheap else most)
 
     def moments_at(self, power: int, accuracy: float) -> tuple[Array, Array]:
         """The five rows, and the bounds on the errors of the mean and the sd, in sds."""
-        anchor, sums = None, np.zeros((5, self.node.size, REPLICATES))
+        anchor, sums = None, np.zeros((7, self.node.size, REPLICATES))
         for seed in range(REPLICATES):
             for values, weights in self.replicate(power, seed):
                 if anchor is None:
                     anchor = np.median(values[:, :1023], axis=1, keepdims=True)
                 x = values - anchor
                 sums[0, :, seed] += weights.sum()
-                sums[1:, :, seed] += [each @ weights for each in (x, x * x, np.abs(x), x == 0)]
+                powers, far = (np.abs(x), x * x), weights * (weights < FAR)
+                sums[1:5, :, seed] += [each @ weights for each in (x, x == 0, *powers)]
+                sums[5:, :, seed] += [each @ far for each in powers]
         assert anchor is not None
-        shift, square, deviation, at_anchor = sums[1:].sum(axis=-1) / sums[0].sum(axis=-1)
+        shift, at_anchor, deviation, square, *far_out = sums[1:].sum(axis=-1) / sums[0].sum(axis=-1)
         sd = np.sqrt((square - shift**2).clip(0))
         means = sums[1] / sums[0]
-        sds = np.sqrt((sums[2] / sums[0] - means**2).clip(0))
+        sds = np.sqrt((sums[4] / sums[0] - means**2).clip(0))
         errors = np.array([means, sds]).std(axis=-1, ddof=1) / REPLICATES**0.5
         bounds = COVERAGE * errors / (sd + 1e-300)
+        # A slowly diverging integral looks steady, but for its share from the farthest points.
+        far_shares = np.nan_to_num(np.array(far_out) / [deviation, square]) * (at_anchor < 0.5)
+        bounds[1] += far_shares[1]
         # An sd that varies so much comes of a heavy tail or a rare event. In the first case it may
         # be infinite, and is no scale for the error of the mean.
         wild = ~(bounds[1] < 0.05) & (at_anchor < 0.5)
-        bounds[0] = np.where(wild, COVERAGE * errors[0] / deviation, bounds[0])
+        bounds[0] = np.where(wild, COVERAGE * errors[0] / deviation + far_shares[0], bounds[0])
         flaws = np.where(wild & ~(bounds < 0.01), Flaw.HEAVY, Flaw.IMPRECISE)
         flaws[bounds <= accuracy] = Flaw.NONE
         flaws[:, ~np.isfinite(shift)] = Flaw.UNDEFINED

@@ -60,7 +60,8 @@ def is_stepwise(node: Node, discrete: Array) -> bool:
 
 def may_have_atoms(node: Node, discrete: Array) -> bool:
     kinked = any(each.op in _KINKS for each in _varying(node, discrete))
-    return kinked or may_jump(node, discrete) or discrete[columns_read(node, len(discrete))].any()
+    counts = bool(discrete[columns_read(node, len(discrete))].any())
+    return kinked or counts or may_jump(node, discrete)
 
 
 def is_plain(node: Node, discrete: Array) -> bool:
