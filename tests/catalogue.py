@@ -34,7 +34,7 @@ class Known:
             expected = np.atleast_1d(self.moments[label])
             if may_withhold:
                 expected = np.where(found[: len(expected)].isna(), np.nan, expected)
-            allowed = 1e-4 * np.nan_to_num(found["sd"], nan=1)
+            allowed = 1e-4 * np.nan_to_num(found["sd"], nan=1, posinf=1)
             if not np.allclose(found[: len(expected)], expected, 3e-7, allowed, equal_nan=True):
                 faults.append(f"{label} has moments {found.tolist()}, not {expected}")
         return faults
@@ -473,7 +473,7 @@ def heavy_tails():
     pm.Cauchy("a", 1, 2)
     pm.StudentT("b", 1.5, mu=2)
     pm.StudentT("c", 2.5, mu=3)
-    return Known(0.0, moments={"a": (np.nan, np.nan), "b": (2, np.nan), "c": (3, sqrt(5))})
+    return Known(0.0, moments={"a": (np.nan, np.nan), "b": (2, np.inf), "c": (3, sqrt(5))})
 
 
 @case

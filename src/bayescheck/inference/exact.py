@@ -23,7 +23,7 @@ from bayescheck.density.density import Density
 from bayescheck.inference import prior as priors
 from bayescheck.numerics.integrand import Budget
 from bayescheck.reference.expectation import expectation
-from bayescheck.reference.flaws import note, noted
+from bayescheck.reference.flaws import Flaw, note, noted
 from bayescheck.reference.posterior import Posterior
 from bayescheck.reference.solve import INSTEAD, default_tolerance
 
@@ -97,17 +97,21 @@ class ExactPosterior(Result):
         return Prior(self)
 
     def moments(self, labels: Iterable[str] | None = None) -> pd.DataFrame:
-        """Means and sds, which cost less than marginals. An empty cell warns, as in `summary`."""
+        """Means and sds, which cost less than marginals. Cells in doubt warn, as in `summary`."""
         labels = self.labels if labels is None else self.density.labels.select(labels)
-        table = pd.DataFrame(self.moment_array(labels)[:, :2], labels, ["mean", "sd"])
+        numbers = self.moment_array(labels, estimates=True)[:, :2]
+        table = pd.DataFrame(numbers, labels, ["mean", "sd"])
         return noted(table, self.moment_notes(labels))
 
-    def moment_array(self, labels: Iterable[str]) -> Array:
+    def moment_array(self, labels: Iterable[str], estimates: bool = False) -> Array:
         """A row for each label: the mean, the sd, and the mean's Monte Carlo error, mostly 0.
 
-        `moment_notes` explains each NaN.
+        What is not confirmed is NaN, unless there is an estimate and `estimates` accepts that.
+        `moment_notes` says why.
         """
-        return self._posterior.moments(list(map(self.density.labels.place, labels)))[:, :3]
+        found = self._posterior.moments(list(map(self.density.labels.place, labels)))
+        found[:, :2][found[:, 3:] > (Flaw.IMPRECISE if estimates else Flaw.NONE)] = np.nan
+        return found[:, :3]
 
     def moment_notes(self, labels: Iterable[str]) -> dict[str, str]:
         """A sentence for each label whose mean or sd is missing or short of its accuracy."""

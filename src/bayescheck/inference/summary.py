@@ -42,7 +42,7 @@ def table(
         for row in defined:
             columns["mad"][row] = _median_deviation(posterior[labels[row]], quantiles[row, 2])
     else:
-        moments = posterior.moment_array(labels)
+        moments = posterior.moment_array(labels, estimates=True)
         columns = {"mean": moments[:, 0], "sd": moments[:, 1]}
     for row in defined if ci_kind == "hdi" else ():
         quantiles[row, :2] = _shortest(posterior[labels[row]], mass)

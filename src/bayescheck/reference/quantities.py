@@ -25,7 +25,7 @@ from bayescheck.reference.plans import Plan, whole
 from bayescheck.reference.poles import pole_orders
 from bayescheck.reference.profiles import of_profile
 from bayescheck.reference.quasi import AIM, Quasi, Stage, stages_for
-from bayescheck.reference.smoothness import is_stepwise, may_have_atoms, may_jump
+from bayescheck.reference.smoothness import is_plain, is_stepwise, may_have_atoms, may_jump
 from bayescheck.reference.solve import Solution, solved
 from bayescheck.reference.tables import Table
 
@@ -128,10 +128,14 @@ class Quantities:
         poles = np.where(orders > np.array([[0.98], [0.49]]), Flaw.POLE, Flaw.NONE)
         result = packed(np.zeros(poles.shape), np.maximum(poles, Flaw.UNSETTLED))
 
+        # What unsettles a plain quantity is its tail, where no later route does better.
+        plain, final = is_plain(node, density.discrete), np.zeros(node.size, bool)
+
         def left() -> Array:
-            return np.flatnonzero((result[3 : 3 + wanted] == Flaw.UNSETTLED).any(axis=0))
+            return np.flatnonzero((result[3 : 3 + wanted] == Flaw.UNSETTLED).any(axis=0) & ~final)
 
         def record(rows: Array, found: Array) -> None:
+            final[rows] = plain
             open_ = result[3:, rows] == Flaw.UNSETTLED
             result[:, rows] = np.where(open_[[0, 1, 0, 0, 1]], found, result[:, rows])
 
