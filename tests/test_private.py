@@ -48,7 +48,7 @@ def _subclasses(kind):
     [
         families._IMPROPER + families._UNNORMALISED + families._WITH_ATOMS,
         families._ONE_TO_ONE,
-        supports._COUNTS,
+        [*supports._COUNTS, *supports._TOTALS],
         _NO_FIXED_LIKELIHOOD,
         operations._UNCHANGED | operations._REDUCTIONS | {*operations._COMPOSED},
         indexing._MOVE_FIRST,

@@ -11,8 +11,8 @@ import pymc as pm
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
+from bayescheck.density import bambi_models, description, families, forward, undefined
 from bayescheck.density import data as model_data
-from bayescheck.density import description, families, forward, undefined
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.gradient import Gradient
 from bayescheck.density.algebra.nodes import Node, datum
@@ -52,7 +52,8 @@ class Density:
 
     One thing differs from PyMC: a circular variable's one period is stretched over the whole line.
     `factors` are the names of the distributions and Potentials that make up the density, and
-    `prior_factors` those of them that count as its prior.
+    `prior_factors` those of them that count as its prior. `shared` and `arrays` are copies of the
+    model's data, and `compiled` names what PyTensor computes because its translation was wrong.
     """
 
     def __init__(
@@ -63,13 +64,16 @@ class Density:
         coords: Mapping[str, Any],
         factors: Iterable[str],
         prior_factors: Iterable[str],
+        arrays: Mapping[Any, Array],
+        compiled: frozenset[str] = frozenset(),
     ) -> None:
         self.model, self.graphs, self.shared, self.coords = model, graphs, shared, dict(coords)
         self.factors, self.prior_factors = tuple(factors), tuple(prior_factors)
         self.memo: dict[Any, Any] = {}
         self._bound: dict[Any, Node] = {each: datum(value) for each, value in shared.items()}
+        self.arrays, self.compiled = arrays, compiled
         self._observed = {graphs.random[name]: value for name, value in graphs.observed.items()}
-        self._jacobians: dict[str, Node] = {}
+        self.stretches: dict[str, Node] = {}
         self.lower = Lowering(self.leaf)
         self.size = 0
         self.variables = tuple(self._declare(name) for name in graphs.free if name in self.factors)
@@ -79,21 +83,36 @@ class Density:
     def of(cls, model: Any = None) -> Density:
         """The model, or the one in context, with its data as they are now."""
         model = pm.Model.get_context(error_if_none=False) if model is None else model
+        model = bambi_models.as_pymc(model) if bambi_models.is_bambi(model) else model
         if not hasattr(model, "free_RVs"):
             given = "no model was given" if model is None else f"got a {type(model).__name__}"
-            bambi = " For Bambi, call `model.build()` and pass `model.backend.model`."
             raise BayescheckError(
-                f"Expected a pm.Model, but {given}. Pass one, or call this inside "
-                f"`with pm.Model():`.{bambi * hasattr(model, 'backend')}"
+                f"Expected a pm.Model or a bambi.Model, but {given}. Pass one, or call this inside "
+                "`with pm.Model():`."
             )
         graphs = Graphs.of(model)
         shared = {each: each.get_value() for each in graphs.shared}
         coords = {dim: labels for dim, labels in model.coords.items() if labels is not None}
-        return cls(model, graphs, shared, coords, graphs.logps, graphs.free)
+        arrays = {each: each.data.copy() for each in graphs.arrays}
+        return cls(model, graphs, shared, coords, graphs.logps, graphs.free, arrays)
 
     def _with(self, **changes: Any) -> Density:
-        names = ("shared", "coords", "factors", "prior_factors")
-        return Density(self.model, self.graphs, **{n: getattr(self, n) for n in names} | changes)
+        return Density(self.model, self.graphs, **self._state | changes)
+
+    @property
+    def _state(self) -> dict[str, Any]:
+        names = ("shared", "coords", "factors", "prior_factors", "arrays", "compiled")
+        return {name: getattr(self, name) for name in names}
+
+    def leave_to_pytensor(self, names: Iterable[str]) -> None:
+        """Start again with these factors or Deterministics compiled, and not translated."""
+        model, graphs = self.model, self.graphs
+        state: dict[str, Any] = self._state | {"compiled": self.compiled.union(names)}
+        vars(self).clear()
+        Density.__init__(self, model, graphs, **state)
+
+    def _lowered(self, name: str, graph: Any) -> Node:
+        return self.lower.compiled(graph) if name in self.compiled else self.lower(graph)
 
     def with_data(
         self, data: Mapping[str, Any], coords: Mapping[str, Any] | None = None
@@ -119,13 +138,14 @@ class Density:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = (self.shared, self.coords, self.factors, self.prior_factors)
-        return _restored, (self.model, *state)
+        return _restored, (self.model, *self._state.values())
 
     def leaf(self, variable: Any) -> Node | None:
         """The node of a parameter, an observation or a datum."""
         if variable in self._observed:
             return self.lower(self._observed[variable])
+        if variable in self.arrays and variable not in self._bound:
+            self._bound[variable] = datum(self.arrays[variable])
         return self._bound.get(variable)
 
     def _declare(self, name: str) -> Variable:
@@ -140,15 +160,15 @@ class Density:
                 f"With {name!r} the model has more than {MOST_PARAMETERS:,} parameters, which is "
                 "the limit. Check a smaller version of it."
             )
-        value = nodes.columns(where, shape)
+        value = nodes.columns(where, shape, discrete=free.discrete)
         if families.is_circular(free.transform):
             turn = apply("sigmoid", value)
             slope = apply("mul", 2 * math.pi, apply("mul", turn, apply("sub", 1.0, turn)))
-            self._jacobians[name] = apply("log", slope)
+            self.stretches[name] = apply("log", slope)
             value = apply("sub", apply("mul", 2 * math.pi, turn), math.pi)
         self._bound[free.value] = value
-        self._bound[free.rv] = self.lower(free.backward)
-        return Variable(name, where, not free.value.dtype.startswith("float"), self._bound[free.rv])
+        self._bound[free.rv] = self._lowered(name, free.backward) if free.transform else value
+        return Variable(name, where, free.discrete, self._bound[free.rv])
 
     def names_in(self, columns: Array) -> list[str]:
         """The variables that hold any of `columns`."""
@@ -174,11 +194,14 @@ class Density:
     def mass(self, name: str) -> Mass:
         """What is known of a free variable's mass without integrating it."""
         free = self.graphs.free[name]
-        if free.mass not in (Mass.ONE, Mass.CUT) or free.imputed or not self.graphs.parents[name]:
-            return free.mass
+        normalised = free.mass in (Mass.ONE, Mass.CUT)
+        return Mass.UNKNOWN if normalised and not free.imputed and self.leaks(name) else free.mass
+
+    def leaks(self, name: str) -> bool:
+        """Whether a free variable's parents can give it an invalid parameter."""
         if ("leaks", name) not in self.memo:
-            self.memo["leaks", name] = leaks(self, name)
-        return Mass.UNKNOWN if self.memo["leaks", name] else free.mass
+            self.memo["leaks", name] = bool(self.graphs.parents[name]) and leaks(self, name)
+        return self.memo["leaks", name]
 
     @cached_property
     def observed(self) -> dict[str, Array]:
@@ -201,7 +224,7 @@ class Density:
         """Those that are functions of this density's parameters, and not random beyond that."""
         names = {variable.name for variable in self.variables}
         lowered = {
-            name: self.lower(graph)
+            name: self._lowered(name, graph)
             for name, graph in self.graphs.deterministics.items()
             if self.graphs.reads(graph) <= names
         }
@@ -221,14 +244,8 @@ class Density:
 
     def factor(self, name: str) -> list[Node]:
         """Nodes whose elements add up to one factor's log density."""
-        jacobian = [self._jacobians[name]] if name in self._jacobians else []
-        try:
-            return [self.lower(self.graphs.logps[name]), *jacobian]
-        except (ValueError, IndexError, AssertionError) as error:
-            raise BayescheckError(
-                f"The log density of {name!r} cannot be computed with these data: {error}. "
-                "Check that the shapes and indices of its data and parameters agree."
-            ) from error
+        jacobian = [self.stretches[name]] if name in self.stretches else []
+        return [self._lowered(name, self.graphs.logps[name]), *jacobian]
 
     def terms(self, factors: Iterable[str]) -> Terms:
         key = tuple(factors)
@@ -259,12 +276,19 @@ class Density:
     def prior_gradient(self) -> Gradient:
         return Gradient(self.terms(self.prior_factors), self.size)
 
+    def log_stretch(self, names: Iterable[str]) -> Terms:
+        """Call it with points: what stretching these angles' periods adds to the log density."""
+        return Terms.of([self.stretches[name] for name in names if name in self.stretches])
+
+    def log_jacobian_of(self, names: Sequence[str]) -> Terms:
+        """Call it with points: what these variables' transforms add to the log density."""
+        graphs = (self.graphs.free[name].log_jacobian for name in names)
+        parts = [self.lower(graph) for graph in graphs if graph is not None]
+        return Terms.of([*parts, *(self.stretches[n] for n in names if n in self.stretches)])
+
     @cached_property
     def log_jacobian(self) -> Terms:
-        """Call it with points: what the transforms add to the log density."""
-        graphs = (self.graphs.free[each.name].log_jacobian for each in self.variables)
-        parts = [self.lower(graph) for graph in graphs if graph is not None]
-        return Terms.of([*parts, *self._jacobians.values()])
+        return self.log_jacobian_of([each.name for each in self.variables])
 
     @property
     def cost(self) -> float:

@@ -1,11 +1,13 @@
 """Operations with no batched form here: PyTensor runs them, one point at a time."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pymc as pm
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
+from pytensor.graph.basic import Constant
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import walk
 
@@ -13,9 +15,18 @@ from bayescheck.core.arrays import Array
 from bayescheck.density.algebra.nodes import Node, columns_used, datum
 from bayescheck.density.algebra.program import Program
 
+# What operations raise for values that they cannot take. LinAlgError is a ValueError.
+REJECTIONS = (ValueError, IndexError, ArithmeticError, AssertionError)
+
 
 class Unsupported(Exception):
     """A graph cannot be written with nodes, mostly because a shape depends on a parameter."""
+
+
+def name_of(op: Any) -> str:
+    """The class of one of PyTensor's or PyMC's operations. Another's namesake gets no name."""
+    kind = type(op)
+    return kind.__name__ if kind.__module__.startswith(("pytensor.", "pymc.")) else ""
 
 
 def native(value: Any, variable: Any) -> Any:
@@ -60,8 +71,13 @@ def compiled(variable: Any, leaf: Callable[[Any], Node | None]) -> Node:
         return [] if node is not None or current.owner is None else current.owner.inputs
 
     list(walk([variable], expand))
+    arrays = {
+        each: each.type.make_constant(native(leaves.pop(each).value, each).astype(each.dtype))
+        for each in list(leaves)
+        if isinstance(each, Constant)
+    }
     dummies = {each: each.type() for each in leaves}
-    graph = clone_replace(variable, dummies)
+    graph = clone_replace(variable, dummies | arrays)
     function = pm.compile(list(dummies.values()), graph, on_unused_input="ignore")
     generators = find_rng_nodes([graph])
 
@@ -81,20 +97,25 @@ def _opaque(call: Callable[[list[Any], Any], Any], inputs: list[Node]) -> Node:
             for node, array in zip(inputs, arrays, strict=True)
         ]
 
-    size = columns_used(inputs)
-    rng = np.random.default_rng(0)
-    example = tuple(Program(inputs)(np.full((1, size), 0.5), rng=rng))
-    with np.errstate(all="ignore"):
-        first = np.asarray(call(at(example, 0), rng))
+    def example(guesses: list[float]) -> Array:
+        """A result at the first of these points that the operation takes, for its shape."""
+        rng, point = np.random.default_rng(0), np.full((1, columns_used(inputs)), guesses[0])
+        try:
+            with np.errstate(all="ignore"):
+                return np.asarray(call(at(tuple(Program(inputs)(point, rng=rng)), 0), rng))
+        except REJECTIONS:
+            if not guesses[1:]:
+                raise
+            return example(guesses[1:])
+
+    first = example([0.5, 1.0, 2.3, -0.7, 0.01, 10.0])
 
     def kernel(rng: np.random.Generator | None, count: int, *arrays: Array) -> Array:
         result = np.full((*first.shape, count), np.nan)
         for row in range(count):
-            try:
-                value = call(at(arrays, row), None if row else rng)
-            except np.linalg.LinAlgError, IndexError, ArithmeticError:
-                continue  # A point that the operation rejects stays NaN, and spoils no other.
-            result[..., row] = value
+            # A point that the operation rejects stays NaN, and spoils no other.
+            with suppress(*REJECTIONS):
+                result[..., row] = call(at(arrays, row), None if row else rng)
         return result > 0 if first.dtype == bool else result
 
     node = Node("opaque", tuple(inputs), first.shape, kernel, key=kernel)

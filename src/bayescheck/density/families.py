@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from pymc.distributions import transforms
 from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.transforms import ChainedTransform, IntervalTransform, LogTransform
 from pytensor.graph.traversal import ancestors
@@ -48,6 +49,35 @@ def parameters_of(node: Any) -> list[Any] | None:
     op = node.op
     declared = isinstance(op, RandomVariable) or getattr(op, "extended_signature", None)
     return list(op.dist_params(node)) if declared else None
+
+
+def components(node: Any) -> list[Any]:
+    """The distributions that a mixture, a censoring or an imputation is made of."""
+    match type(node.op).__name__:
+        case "MixtureRV" | private.HurdleRV.__name__:
+            return list(node.inputs[2:])
+        case "CensoredRV" | "PartialObservedRV":
+            return list(node.inputs[:1])
+    return []
+
+
+def is_discrete(rv: Any) -> bool:
+    """PyMC makes a float of some truncated and censored counts, and then takes it as continuous."""
+    node = distribution(rv)
+    if not rv.dtype.startswith("float"):
+        return True
+    if isinstance(node.op, TruncatedRV):
+        base = node.op.base_rv_op
+        dtype = base.dtype if isinstance(base, RandomVariable) else base.inner_outputs[-1].dtype
+        return not dtype.startswith("float")
+    return bool(parts := components(node)) and all(map(is_discrete, parts))
+
+
+def has_atoms(rv: Any) -> bool:
+    """Whether a continuous variable has values of positive probability."""
+    node = distribution(rv)
+    own = type(core_op(node)).__name__ in _WITH_ATOMS
+    return not is_discrete(rv) and (own or any(map(has_atoms, components(node))))
 
 
 def is_circular(transform: Any) -> bool:
@@ -94,7 +124,7 @@ def prior_mass(rv: Any, transform: Any, named: Collection[Any]) -> Mass:
         type(core_op(part)).__module__.partition(".")[0] not in ("pymc", "pytensor")
         for part in parts
     )
-    continuous = rv.dtype.startswith("float")
+    continuous = not is_discrete(rv)
     if foreign or names.intersection(_UNNORMALISED + _WITH_ATOMS * continuous):
         return Mass.UNKNOWN
     if isinstance(rv.owner.op, private.LKJCholeskyCovRV):

@@ -1,19 +1,23 @@
 """What is read from a model once, whatever its data."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.variable import TensorConstant
 from scipy.cluster.hierarchy import DisjointSet
 
 from bayescheck.core.errors import BayescheckError
-from bayescheck.density import families
+from bayescheck.density import families, missing
 from bayescheck.density.families import Mass
 
 _NO_FIXED_LIKELIHOOD = {
@@ -23,7 +27,7 @@ _NO_FIXED_LIKELIHOOD = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FreeGraph:
     """A free variable. `backward` is its value, `forward` the inverse applied to `given`."""
 
@@ -32,6 +36,7 @@ class FreeGraph:
     transform: Any
     mass: Mass
     imputed: bool
+    discrete: bool
 
     @cached_property
     def backward(self) -> Any:
@@ -78,24 +83,18 @@ class Graphs:
         self.observed = {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
         self.data = {each.name: each for each in model.data_vars}
         _refuse_random_likelihoods(self.random, self.observed, self.potentials)
-        named = set(model.basic_RVs)
-        self.free = {
-            rv.name: FreeGraph(
-                rv,
-                model.rvs_to_values[rv],
-                model.rvs_to_transforms[rv],
-                families.prior_mass(rv, model.rvs_to_transforms[rv], named),
-                rv.name.endswith("_unobserved") and rv.name[:-10] + "observed" in self.observed,
-            )
-            for rv in model.free_RVs
-        }
-        self.logps = _log_densities(model)
+        self.free = {rv.name: _free_graph(model, rv, self.observed) for rv in model.free_RVs}
+        self.logps = _log_densities(model, self.free)
         graphs = [*model.named_vars.values(), *self.logps.values(), *self.observed.values()]
+        everything = list(ancestors([*graphs, *model.dim_lengths.values()]))
         self.shared = [
             each
-            for each in ancestors([*graphs, *model.dim_lengths.values()])
+            for each in everything
             if isinstance(each, SharedVariable) and not isinstance(each.type, RandomType)
         ]
+        self.has_dims = any(hasattr(each.type, "dims") for each in everything)
+        # These hold the user's own arrays, which may change.
+        self.arrays = list(_arrays([*model.named_vars.values(), *self.observed.values()]))
         values = {free.value: name for name, free in self.free.items()}
         # The free variables that each factor's log density depends on.
         self.parents = {
@@ -157,12 +156,67 @@ def _refuse_random_likelihoods(*graphs: dict[str, Any]) -> None:
                 )
 
 
-def _log_densities(model: Any) -> dict[str, Any]:
+def _arrays(graphs: list[Any]) -> Iterator[Any]:
+    for each in ancestors(graphs):
+        if isinstance(each, TensorConstant) and each.ndim:
+            yield each
+        elif each.owner and isinstance(each.owner.op, HasInnerGraph) and each.index == 0:
+            yield from _arrays(list(each.owner.op.inner_outputs))
+
+
+def _observed_part(name: str) -> str:
+    return name.removesuffix("unobserved") + "observed"
+
+
+def _free_graph(model: Any, rv: Any, observed: dict[str, Any]) -> FreeGraph:
+    discrete, named = families.is_discrete(rv), set(model.basic_RVs)
+    imputed = rv.name.endswith("_unobserved") and _observed_part(rv.name) in observed
+    transform = None if discrete else model.rvs_to_transforms[rv]
+    mass = families.prior_mass(rv, transform, named)
+    if imputed and missing.is_partly_observed(rv):
+        restored = missing.restoring(rv, observed[_observed_part(rv.name)])
+        transform, within = restored or (transform, rv)
+        if within is not None and families.has_atoms(within):
+            raise BayescheckError(
+                f"{rv.name!r} stands for missing values of a distribution with atoms, which PyMC "
+                "imputes as if it had none. Drop the missing rows."
+            )
+        if restored:
+            mass = Mass.ONE if within is None else families.prior_mass(within, None, named)
+    return FreeGraph(rv, model.rvs_to_values[rv], transform, mass, imputed, discrete)
+
+
+def _log_densities(model: Any, free: dict[str, FreeGraph]) -> dict[str, Any]:
     names = [each.name for each in (*model.free_RVs, *model.observed_RVs, *model.potentials)]
+    changed = [
+        each for each in free.values() if each.transform is not model.rvs_to_transforms[each.rv]
+    ]
+    view = viewed(model, rvs_to_transforms=model.rvs_to_transforms | {e.rv: None for e in changed})
     try:
-        return dict(zip(names, model.logp(sum=False), strict=True))
-    except (NotImplementedError, RuntimeError, ValueError) as error:
+        logps = dict(zip(names, view.logp(sum=False), strict=True))
+    except (NotImplementedError, RuntimeError, ValueError, AttributeError) as error:
         raise BayescheckError(
             f"PyMC cannot derive this model's log density: {error} "
             "Change the model until `model.logp()` works."
         ) from error
+    for name, each in free.items():
+        if each.imputed and missing.is_partly_observed(each.rv) and each.rv.owner.op.ndim_supp == 0:
+            # PyMC computes both parts at once, but the observed one needs none of the missing.
+            blank = pt.zeros(each.rv.owner.inputs[1].data.sum(), each.value.dtype)
+            part = _observed_part(name)
+            logps[part] = graph_replace(
+                logps[part], {each.value: each.value.type.filter_variable(blank)}
+            )
+        if each in changed and each.transform is not None:
+            value, jacobian = view.replace_rvs_by_values([each.backward, each.log_jacobian])
+            replaced = graph_replace(list(logps.values()), {each.value: value}, strict=False)
+            logps = dict(zip(names, replaced, strict=True))
+            logps[name] = jacobian + (logps[name] if jacobian.ndim else logps[name].sum())
+    return logps
+
+
+def viewed(model: Any, **attributes: Any) -> Any:
+    """The same model with some attributes replaced, for PyMC's functions that only read it."""
+    view = object.__new__(type(model))
+    vars(view).update(vars(model), **attributes)
+    return view

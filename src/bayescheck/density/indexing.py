@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from pytensor.tensor.subtensor import unflatten_index_variables
 
+from bayescheck.density import scalars
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.nodes import Node, gather, positions
 from bayescheck.density.algebra.pointwise import apply
-from bayescheck.density.fallback import Unsupported, native, perform
+from bayescheck.density.fallback import Unsupported, name_of, native, perform
 
 _MOVE_FIRST = {
     "DimShuffle", "Reshape", "Alloc", "ExtractDiag", "Split", "Repeat", "JoinDims", "SplitDims",
@@ -19,7 +20,7 @@ LARGEST_LOOKUP = 2**22
 
 
 def lowered(node: Any, inputs: list[Node]) -> list[Node] | None:
-    op, name, source = node.op, type(node.op).__name__, inputs[0]
+    op, name, source = node.op, name_of(node.op), inputs[0]
     if name in _MOVE_FIRST:
         if not all(each.fixed for each in inputs[1:]):
             raise Unsupported
@@ -91,12 +92,14 @@ def _written(node: Any, target: Node, update: Node, entries: list[Node]) -> Node
     if any(isinstance(entry, Node) for entry in index):
         raise Unsupported
     places = positions(target.shape)[tuple(index)]
+    dtype, given = (each.dtype for each in node.inputs[:2])
     update = nodes.broadcast(update, places.shape)
     if node.op.set_instead_of_inc:
+        update = scalars.cast(update, given, dtype)
         order = np.arange(target.size)
         order[places.ravel()] = target.size + np.arange(places.size)
         return gather(nodes.concat([target, update]), order.reshape(target.shape))
-    if getattr(node.op, "ignore_duplicates", False):
+    if getattr(node.op, "ignore_duplicates", False) or not np.can_cast(given, dtype, "same_kind"):
         raise Unsupported
     added = nodes.linear(nodes.scatter_matrix(places, target.size), update, target.shape)
-    return apply("add", target, added)
+    return scalars.cast(apply("add", target, added), dtype, dtype)

@@ -7,30 +7,35 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayescheck.core.arrays import Array
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.nodes import Node
+from bayescheck.density.algebra.program import Program
 from bayescheck.density.algebra.terms import Terms
 
 if TYPE_CHECKING:
     from bayescheck.density.density import Density
 
 PROBED_NUMBERS = 2**16
+PROBED_FLOPS = 2**22
 
 
 def leaks(density: Density, name: str) -> bool:
     """Whether a check on the variable's parameters fails anywhere in its parents' support."""
     own = density[name].columns
 
-    def is_on_parents(wall: Node) -> bool:
-        # A covariance that is singular only to working precision loses no mass.
-        return not any(
-            each.op == "cholesky" or (each.op == "columns" and each.detail == own)
-            for each in nodes.ordered([wall])
-        )
+    def uses(wall: Node, op: str) -> list[Node]:
+        return [each for each in nodes.ordered([wall]) if each.op == op]
 
     terms = density.terms([name]).terms
-    walls = tuple(term for term in terms if term.node.op == "wall" and is_on_parents(term.node))
-    if not walls:
+    checks = [
+        term
+        for term in terms
+        if term.node.op == "wall" and all(each.detail != own for each in uses(term.node, "columns"))
+    ]
+    walls = tuple(term for term in checks if not uses(term.node, "cholesky"))
+    matrices = {factor.inputs[0] for term in checks for factor in uses(term.node, "cholesky")}
+    if not (walls or matrices):
         return False
     rng = np.random.default_rng(0)
     points = density.starts(max(PROBED_NUMBERS // density.size, 64), rng)
@@ -42,4 +47,16 @@ def leaks(density: Density, name: str) -> bool:
         far[:, variable.columns] += spread * rng.normal(size=far[:, variable.columns].shape)
     above = density.graphs.with_ancestors([name]) - {name}
     possible = np.isfinite(density.terms([n for n in density.factors if n in above])(points))
-    return bool(np.isinf(Terms(walls)(points[possible])).any())
+    points = points[possible]
+    return bool(np.isinf(Terms(walls)(points)).any()) or any(
+        _indefinite(each, points) for each in matrices
+    )
+
+
+def _indefinite(matrix: Node, points: Array) -> bool:
+    """By more than rounding: a covariance that is singular only to working precision is valid."""
+    count = int(np.clip(PROBED_FLOPS / matrix.size / matrix.shape[-1], 8, 2048))
+    values = np.moveaxis(Program([matrix])(points[:count])[0], -1, 0)
+    values = values[(np.abs(values) < 1e150).reshape(len(values), -1).all(axis=1)]
+    spectra = np.linalg.eigvalsh(values)
+    return bool((spectra[..., 0] < -1e-6 * np.abs(spectra[..., -1])).any())

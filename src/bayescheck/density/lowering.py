@@ -1,11 +1,9 @@
 """From PyTensor variables to nodes, with the data filled in."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -14,13 +12,16 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.basic import XOp
 
+from bayescheck.core.errors import BayescheckError
 from bayescheck.density import fallback, operations, private
 from bayescheck.density.algebra import nodes, pointwise
 from bayescheck.density.algebra.nodes import Node, datum, gather, positions
 from bayescheck.density.fallback import Unsupported
+from bayescheck.density.scans import scanned
 
-# Steps times operations; a longer scan is left to PyTensor.
-LONGEST_UNROLLING = 200_000
+
+class Incomputable(BayescheckError, ValueError):
+    """Shapes or indices do not agree."""
 
 
 class Lowering:
@@ -29,13 +30,30 @@ class Lowering:
     def __init__(self, leaf: Callable[[Any], Node | None]) -> None:
         self._leaf = leaf
         self._done: dict[Any, Node] = {}
+        self._compiled: set[Any] = set()
 
     def __call__(self, variable: Any) -> Node:
         try:
-            return self.translate(variable)
-        except Unsupported:
+            try:
+                return self.translate(variable)
+            except Unsupported:
+                return self.compiled(variable)
+        except (ValueError, IndexError, AssertionError) as error:
+            raise Incomputable(
+                f"{repr(variable.name.removesuffix('_logprob')) if variable.name else 'The model'} "
+                f"cannot be computed with these data: {str(error).splitlines()[0]}. Check that the "
+                "shapes and indices of its data and parameters agree."
+            ) from error
+
+    def compiled(self, variable: Any) -> Node:
+        """From now on `variable` is left to PyTensor."""
+        if variable not in self._compiled:
             self._done[variable] = fallback.compiled(variable, self._leaf)
-            return self._done[variable]
+            self._compiled.add(variable)
+        return self._done[variable]
+
+    def is_compiled(self, variable: Any) -> bool:
+        return variable in self._compiled
 
     def translate(self, variable: Any) -> Node:
         done, stack = self._done, [variable]
@@ -53,9 +71,37 @@ class Lowering:
             elif missing := [each for each in current.owner.inputs if each not in done]:
                 stack.extend(missing)
             else:
-                outputs = _lowered(current.owner, [done[each] for each in current.owner.inputs])
+                outputs = self._applied(current.owner, [done[e] for e in current.owner.inputs])
                 done.update(zip(current.owner.outputs, outputs, strict=True))
         return done[variable]
+
+    def _inlined(
+        self, inner: Sequence[Any], given: list[Node], outputs: Sequence[Any]
+    ) -> list[Node]:
+        bound = dict(zip(inner, given, strict=True))
+        lowering = Lowering(lambda each: bound.get(each) or self._leaf(each))
+        return [lowering.translate(each) for each in outputs]
+
+    def _applied(self, apply: Any, inputs: list[Node]) -> list[Node]:
+        op = apply.op
+        result = operations.lowered(apply, inputs)
+        if result is not None:
+            return result
+        if isinstance(op, OpFromGraph):
+            return self._inlined(op.inner_inputs, inputs, op.inner_outputs)
+        if isinstance(op, Blockwise) and op.batch_ndim(apply) == 0:
+            return self._applied(op.core_op.make_node(*apply.inputs), inputs)
+        if isinstance(op, Scan):
+            if not inputs[0].fixed:
+                raise Unsupported
+            # Written out step by step, its structure can be read like any other.
+            step = partial(self._inlined, op.inner_inputs, outputs=op.inner_outputs)
+            return scanned(op, int(inputs[0].value), inputs, step, _rows, _stacked)
+        if isinstance(op, XOp):
+            slices = tuple(_whole_slice(each.value) if each.fixed else None for each in inputs)
+            dummies, outputs = _without_dims(apply, slices)
+            return self._inlined(dummies, inputs, outputs)
+        return fallback.performed(apply, inputs)
 
 
 NOTHING = datum(None)
@@ -79,30 +125,6 @@ def _constant(variable: Any) -> Node:
 @lru_cache(maxsize=256, typed=True)
 def _scalar(value: Any) -> Node:
     return datum(value)
-
-
-def _inlined(inner: Sequence[Any], given: Sequence[Node], outputs: Sequence[Any]) -> list[Node]:
-    bound: Mapping[Any, Node] = dict(zip(inner, given, strict=True))
-    lowering = Lowering(bound.get)
-    return [lowering.translate(each) for each in outputs]
-
-
-def _lowered(apply: Any, inputs: list[Node]) -> list[Node]:
-    op = apply.op
-    result = operations.lowered(apply, inputs)
-    if result is not None:
-        return result
-    if isinstance(op, OpFromGraph):
-        return _inlined(op.inner_inputs, inputs, op.inner_outputs)
-    if isinstance(op, Blockwise) and op.batch_ndim(apply) == 0:
-        return _lowered(op.core_op.make_node(*apply.inputs), inputs)
-    if isinstance(op, Scan):
-        return _unrolled(op, inputs)
-    if isinstance(op, XOp):
-        slices = tuple(_whole_slice(each.value) if each.fixed else None for each in inputs)
-        dummies, outputs = _without_dims(apply, slices)
-        return _inlined(dummies, inputs, outputs)
-    return fallback.performed(apply, inputs)
 
 
 def _whole_slice(value: Any) -> slice | None:
@@ -131,32 +153,7 @@ def _rows(node: Node) -> list[Node]:
     return [gather(node, row) for row in positions(node.shape)]
 
 
-def _unrolled(op: Any, inputs: list[Node]) -> list[Node]:
-    """A scan written out step by step, so that its structure can be read like any other."""
-    info = op.info
-    if info.as_while or info.n_mit_mot or not inputs[0].fixed:
+def _stacked(rows: list[Node]) -> Node:
+    if any(each.size != rows[-1].size for each in rows):
         raise Unsupported
-    steps = int(inputs[0].value)
-    if steps * len(op.fgraph.apply_nodes) > LONGEST_UNROLLING or (steps == 0 and info.n_nit_sot):
-        raise Unsupported
-    taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
-    counts = [1, info.n_seqs, len(taps), info.n_untraced_sit_sot, info.n_nit_sot]
-    ends = np.cumsum(counts).tolist()
-    sequences = [_rows(each) for each in inputs[ends[0] : ends[1]]]
-    buffers, carried = inputs[ends[1] : ends[2]], inputs[ends[2] : ends[3]]
-    histories = [_rows(each)[: -min(lags)] for each, lags in zip(buffers, taps, strict=True)]
-    histories += [[] for _ in range(info.n_nit_sot)]
-    for step in range(steps):
-        recalled = [past[lag] for past, lags in zip(histories, taps, strict=False) for lag in lags]
-        given = [*(each[step] for each in sequences), *recalled, *carried, *inputs[ends[4] :]]
-        outputs = _inlined(op.inner_inputs, given, op.inner_outputs)
-        for history, output in zip(histories, outputs, strict=False):
-            history.append(output)
-        carried = outputs[len(histories) :]
-    stacked = []
-    for history in histories:
-        shape = history[-1].shape
-        if any(each.size != math.prod(shape) for each in history):
-            raise Unsupported
-        stacked.append(nodes.reshape(nodes.concat(history), (len(history), *shape)))
-    return [*stacked, *carried]
+    return nodes.reshape(nodes.concat(rows), (len(rows), *rows[-1].shape))

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, reduce
-from importlib import import_module
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,15 @@ from pytensor.scalar import ScalarOp
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
-from scipy import sparse, special
+from scipy import sparse
 
 from bayescheck.core.arrays import Array
-from bayescheck.density import indexing
+from bayescheck.density import indexing, scalars
 from bayescheck.density.algebra import matrices, nodes
 from bayescheck.density.algebra.nodes import Node, constant
-from bayescheck.density.algebra.pointwise import KERNELS, apply, truth
+from bayescheck.density.algebra.pointwise import apply, truth
 from bayescheck.density.algebra.program import Program
-from bayescheck.density.fallback import Unsupported, native
+from bayescheck.density.fallback import Unsupported, name_of, native
 
 _UNCHANGED = {
     "ViewOp", "DeepCopyOp", "SpecifyShape", "ScalarFromTensor", "TensorFromScalar",
@@ -30,52 +29,32 @@ _UNCHANGED = {
     "ValuedRV",
 }  # fmt: skip
 _REDUCTIONS = {"Sum", "Prod", "Max", "Min", "All", "Any", "LogSumExp"}
-_RENAMED = {"TrueDiv": "div", "Sqr": "square", "RoundHalfToEven": "rint"}
 
 
 def _xlogy(log: str) -> Callable[[Node, Node], Node]:
     return lambda x, y: apply("where", apply("eq", x, 0.0), 0.0, apply("mul", x, apply(log, y)))
 
 
-def _logical(op: str) -> Callable[..., Node]:
-    return lambda *inputs: apply(op, *map(truth, inputs))
+def _if_else(condition: Node, a: Node, b: Node) -> Node:
+    if condition.fixed:
+        return a if condition.low else b
+    if a.shape != b.shape:
+        raise Unsupported
+    return apply("where", truth(condition), a, b)
 
 
 _COMPOSED: dict[str, Callable[..., Node]] = {
-    "Identity": lambda x: x,
-    "Second": lambda a, b: nodes.broadcast(b, np.broadcast_shapes(a.shape, b.shape)),
-    "Add": lambda *inputs: reduce(lambda a, b: apply("add", a, b), inputs),
-    "Mul": lambda *inputs: reduce(_product, inputs),
-    "Neg": lambda x: apply("mul", -1.0, x),
-    "Reciprocal": lambda x: apply("div", 1.0, x),
-    "GT": lambda a, b: apply("lt", b, a),
-    "GE": lambda a, b: apply("le", b, a),
-    "NEQ": lambda a, b: apply("not", apply("eq", a, b)),
-    "AND": _logical("and"),
-    "OR": _logical("or"),
-    "Invert": _logical("not"),
-    "Switch": lambda condition, a, b: apply("where", truth(condition), a, b),
-    "IfElse": lambda condition, a, b: apply("where", truth(condition), a, b),
-    "Clip": lambda x, low, high: apply("minimum", apply("maximum", x, low), high),
-    "IntDiv": lambda a, b: apply("floor", apply("quotient", a, b, kernel=np.divide)),
-    "Erfc": lambda x: apply("mul", 2.0, apply("ndtr", apply("mul", -math.sqrt(2), x))),
-    "I0e": lambda x: apply("i0e", x, kernel=special.i0e),
-    "I1e": lambda x: apply("i1e", x, kernel=special.i1e),
-    "LogAddExp": lambda *inputs: reduce(lambda a, b: apply("logaddexp", a, b), inputs),
+    "LogAddExp": lambda *inputs: reduce(partial(apply, "logaddexp"), inputs),
     "XLogY": _xlogy("log"),
     "XLog1PY": _xlogy("log1p"),
 }
 
 
-def _product(a: Node, b: Node) -> Node:
-    return apply("and" if a.boolean and b.boolean else "mul", a, b)
-
-
 def lowered(node: Any, inputs: list[Node]) -> list[Node] | None:
     """The outputs of the PyTensor `Apply` node, or None if it has no batched form here."""
-    op, name = node.op, type(node.op).__name__
+    op, name = node.op, name_of(node.op)
     if isinstance(op, Blockwise):
-        core = type(op.core_op).__name__
+        core = name_of(op.core_op)
         settled = all(each.fixed for each in inputs) and core != "Cholesky"
         single = None if settled else _matrix(core, op.core_op, inputs)
         return [single] if single else None
@@ -85,24 +64,33 @@ def lowered(node: Any, inputs: list[Node]) -> list[Node] | None:
         return inputs[:1]
     if isinstance(op, CheckAndRaise):
         return [_checked(op, inputs)]
+    if name == "IfElse" and len(node.outputs) == 1:
+        return [_if_else(*inputs)]
     if name in _COMPOSED and len(node.outputs) == 1:
         return [_COMPOSED[name](*inputs)]
     if isinstance(op, Elemwise | ScalarOp):
         scalar = getattr(op, "scalar_op", op)
-        return [_pointwise(scalar, node, inputs)] if len(node.outputs) == 1 else None
+        return [scalars.lowered(scalar, node, inputs)] if len(node.outputs) == 1 else None
     if name in ("Shape", "Shape_i"):
         shape = np.shape(inputs[0].value) if inputs[0].fixed else inputs[0].shape
         return [constant(shape[op.i] if name == "Shape_i" else np.array(shape, dtype=int))]
     if name == "AllocEmpty":
+        if not all(each.fixed for each in inputs):
+            raise Unsupported
         return [constant(np.zeros([int(each.value) for each in inputs]))]
     if name in _REDUCTIONS and len(inputs) == 1:
         axes = range(len(inputs[0].shape)) if op.axis is None else op.axis
+        given, dtype = node.inputs[0].dtype, node.outputs[0].dtype
+        if given.startswith("float") and not dtype.startswith(("float", "bool")):
+            return None
         source = truth(inputs[0]) if name in ("All", "Any") else inputs[0]
-        return [nodes.reduce(name.lower(), source, axes)]
+        return [scalars.cast(nodes.reduce(name.lower(), source, axes), dtype, dtype)]
     if all(each.fixed for each in inputs) and name != "Cholesky":
         return None
     single = _matrix(name, op, inputs) or (_running(op, inputs[0]) if name == "CumOp" else None)
-    return [single] if single else indexing.lowered(node, inputs)
+    if single is None:
+        return indexing.lowered(node, inputs)
+    return [scalars.cast(single, node.outputs[0].dtype, node.outputs[0].dtype)]
 
 
 def _checked(op: Any, inputs: list[Node]) -> Node:
@@ -121,30 +109,6 @@ def _checked(op: Any, inputs: list[Node]) -> Node:
 def _holds_anyway(equality: Node) -> bool:
     size = nodes.columns_used([equality])
     return bool(Program([equality])(np.random.default_rng(0).normal(size=(1, size)))[0].all())
-
-
-def _pointwise(op: Any, node: Any, inputs: list[Node]) -> Node:
-    name, dtype = type(op).__name__, np.dtype(node.outputs[0].dtype)
-    if name == "Cast":
-        if dtype.kind == "b":
-            return truth(inputs[0])
-        rounds = dtype.kind != "f" and np.dtype(node.inputs[0].dtype).kind == "f"
-        return apply("trunc" if rounds else "float", inputs[0])
-    if name in _COMPOSED:
-        result = _COMPOSED[name](*inputs)
-    elif (known := _RENAMED.get(name, name.lower())) in KERNELS:
-        result = apply(known, *inputs)
-    else:
-        result = apply(name, *inputs, kernel=_kernel(op))
-    return truth(result) if dtype.kind == "b" else result
-
-
-@cache
-def _kernel(op: Any) -> Callable[..., Array]:
-    if not getattr(op, "nfunc_spec", None):
-        return np.vectorize(op.impl, otypes=[float])
-    module, _, function = op.nfunc_spec[0].rpartition(".")
-    return getattr(import_module(module or "numpy"), function)
 
 
 def _running(op: Any, source: Node) -> Node | None:

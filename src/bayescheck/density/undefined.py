@@ -4,30 +4,34 @@ Far out, exp overflows and differences of infinities give NaN; the density there
 Where the prior has mass and nothing overflowed, the model is undefined, and that is refused.
 """
 
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
+from bayescheck.density.algebra import nodes
+from bayescheck.density.algebra.nodes import Node
+from bayescheck.density.algebra.program import Program
 
 if TYPE_CHECKING:
     from bayescheck.density.density import Density
 
 # How far below the prior's usual log density a point still counts as within the prior.
 PRIOR_DEPTH = 14.0
-ROWS_EXAMINED = 6
-MOST_EXAMINATIONS = 12
+# A sum of a few such numbers overflows.
+LARGEST = 1e300
+# Functions of numbers other than zero that give zero only when they underflow.
+_NEVER_ZERO = ("exp", "sigmoid", "softplus", "ndtr", "log1mexp", "mul", "div", "pow", "square")
 
 
 def screened(density: Density, points: Array, values: Array) -> Array:
     bad = ~(values < np.inf)
     if not bad.any():
         return values
-    suspects = points[np.isnan(values) & np.isfinite(points).all(axis=1)][:256]
-    examinations = density.memo.get("examinations", 0)
-    if len(suspects) and examinations < MOST_EXAMINATIONS:
-        density.memo["examinations"] = examinations + 1
+    suspects = points[np.isnan(values) & np.isfinite(points).all(axis=1)]
+    if len(suspects):
         _examine(density, suspects)
     return np.where(bad, -np.inf, values)
 
@@ -43,27 +47,46 @@ def _examine(density: Density, points: Array) -> None:
         usual = usual[np.isfinite(usual)]
         density.memo["usual prior"] = np.quantile(usual, 0.25) if len(usual) else -np.inf
     prior = _defined_prior(density, points)
-    for row in np.argsort(-prior)[:ROWS_EXAMINED]:
-        if not prior[row] > density.memo["usual prior"] - PRIOR_DEPTH:
-            return
-        for name in density.factors:
-            if _truly_undefined(density, name, points[row]):
-                raise BayescheckError(
-                    f"The log density of {name!r} is NaN at {_place(density, name, points[row])}, "
-                    "where the prior has mass. Restrict the prior, or make the density -inf there."
-                )
+    rows = np.argsort(-prior)[: np.sum(prior > density.memo["usual prior"] - PRIOR_DEPTH)]
+    for name in density.factors if len(rows) else ():
+        undefined = rows[np.isnan(density.terms([name])(points[rows]))]
+        if len(undefined) and len(
+            found := undefined[~_out_of_range(density, name, points[undefined])]
+        ):
+            raise BayescheckError(
+                f"The log density of {name!r} is NaN at {_place(density, name, points[found[0]])}, "
+                "where the prior has mass. Restrict the prior, or make the density -inf there."
+            )
 
 
-def _truly_undefined(density: Density, name: str, point: Array) -> bool:
-    terms = density.terms([name])
-    if not np.isnan(terms(point[None])[0]):
-        return False
-    try:
-        with np.errstate(all="raise", invalid="ignore"):
-            values = terms.program.once(point[:, None])
-    except FloatingPointError:
-        return False
-    return any(np.isnan(each).any() for each in values) or bool(np.isnan(terms.offset))
+def _out_of_range(density: Density, name: str, points: Array) -> Array:
+    """Whether a factor has a step that overflows, or that divides two underflows, at each point."""
+    if ("range", name) not in density.memo:
+        steps = nodes.ordered(term.node for term in density.terms([name]).terms)
+        parts = [_flags(each) for each in steps if each.inputs and each.op not in ("wall", "where")]
+        parts.append(nodes.constant([False] * 3))
+        flags = nodes.reshape(nodes.concat(parts), (len(parts), 3))
+        density.memo["range", name] = Program([nodes.reduce("any", flags, [0])])
+    overflow, underflow, indeterminate = density.memo["range", name](points)[0]
+    return overflow | (underflow & indeterminate)
+
+
+def _flags(node: Node) -> Node:
+    def anywhere(test: Array) -> Array:
+        return test.reshape(-1, test.shape[-1]).any(axis=0)
+
+    def kernel(value: Array, *inputs: Array) -> Array:
+        passed_on = reduce(np.logical_or, [anywhere(np.isinf(each)) for each in inputs])
+        overflow = anywhere(np.abs(value) > LARGEST) & ~passed_on
+        underflow = indeterminate = np.zeros(len(overflow), bool)
+        if node.op in _NEVER_ZERO:
+            underflow = anywhere(reduce(np.logical_and, [each != 0 for each in inputs], value == 0))
+        if node.op == "div":
+            indeterminate = anywhere((inputs[0] == 0) & (inputs[1] == 0))
+        return np.array([overflow, underflow, indeterminate])
+
+    # Built as it is, since simplifying would take the floats to be exact.
+    return Node("flags", (node, *node.inputs), (3,), kernel, low=0.0, high=1.0, boolean=True)
 
 
 def _place(density: Density, factor: str, point: Array) -> str:

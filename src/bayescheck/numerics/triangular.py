@@ -4,6 +4,9 @@ import numpy as np
 
 from bayescheck.core.arrays import Array
 
+# LAPACK stops at the first bad matrix. Up to this size, NumPy does the whole stack sooner.
+LARGEST_BY_COLUMNS = 16
+
 
 def cholesky_or_nan(matrices: Array) -> Array:
     """Lower factors of (..., n, n) matrices; NaN for each that is not positive definite."""
@@ -13,8 +16,20 @@ def cholesky_or_nan(matrices: Array) -> Array:
     except np.linalg.LinAlgError:
         if len(stack) == 1:
             return np.full(matrices.shape, np.nan)
+    if stack.shape[-1] <= LARGEST_BY_COLUMNS:
+        return _by_columns(stack).reshape(matrices.shape)
     parts = np.array_split(stack, min(len(stack), 16))
     return np.concatenate([cholesky_or_nan(part) for part in parts]).reshape(matrices.shape)
+
+
+def _by_columns(stack: Array) -> Array:
+    factors = np.zeros(stack.shape)
+    with np.errstate(all="ignore"):
+        for k in range(stack.shape[-1]):
+            column = stack[:, k:, k] - (factors[:, k:, :k] * factors[:, k, None, :k]).sum(axis=-1)
+            factors[:, k:, k] = column / np.sqrt(column[:, :1])
+    factors[np.isnan(factors).any(axis=(1, 2))] = np.nan
+    return factors
 
 
 def solve_lower(factors: Array, right: Array) -> Array:

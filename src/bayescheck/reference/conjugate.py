@@ -17,6 +17,9 @@ from bayescheck.density.density import Density
 from bayescheck.density.families import Mass
 from bayescheck.density.parameters import family, parameters
 from bayescheck.reference.closed import ClosedForm, Draw, Family
+from bayescheck.reference.confirmation import confirms
+
+DRAWS_CONFIRMED = 4
 
 
 @dataclass(frozen=True)
@@ -211,7 +214,24 @@ def conjugate(density: Density, name: str) -> ClosedForm | None:
     if not np.isfinite(log_z):
         return None
     error = 2 * EPSILON * (1 + float(sum(np.abs(each).sum() for each in pieces)))
-    return ClosedForm((name, *children), log_z, error, *_posterior(name, kind, after))
+    form = ClosedForm((name, *children), log_z, error, *_posterior(name, kind, after))
+    return form if _confirmed(density, form, kind, after) else None
+
+
+def _confirmed(density: Density, form: ClosedForm, kind: str, after: list[Array]) -> bool:
+    """The evidence times the posterior must be PyMC's density (Chib, JASA 90, 1995)."""
+    name = form.factors[0]
+    draws = form.draw(DRAWS_CONFIRMED, np.random.default_rng(0))
+    with np.errstate(all="ignore"):
+        points = density.place(draws, np.zeros((DRAWS_CONFIRMED, density.size)))
+        points[::2] += 4 * (points[::2] - points[1::2])  # Into the tails.
+        x = density.values([name], points)[name]
+        logs = special.xlogy(after[0] - 1, x)
+        if kind != "dirichlet":
+            logs += -after[1] * x if kind == "gamma" else special.xlog1py(after[1] - 1, -x)
+        logs = logs.reshape(len(x), -1).sum(axis=1) + density.log_jacobian_of([name])(points)
+    logs += form.log_z - sum(map(np.sum, _log_normaliser(kind, after)))
+    return confirms(density, form.factors, points, logs, form.error)
 
 
 def _posterior(name: str, kind: str, values: list[Array]) -> tuple[dict[str, Family], Draw]:
@@ -226,10 +246,10 @@ def _posterior(name: str, kind: str, values: list[Array]) -> tuple[dict[str, Fam
 
     def draw(count: int, rng: np.random.Generator) -> dict[str, Array]:
         size = (count, *first.shape)
-        if kind != "dirichlet":
-            return {
-                name: marginal.distribution.rvs(**marginal.keywords, size=size, random_state=rng)
-            }
+        if kind == "beta":
+            return {name: rng.beta(first, last, size)}
+        if kind == "gamma":
+            return {name: rng.gamma(first, 1 / last, size)}
         # Gamma(a) is Gamma(a + 1) U^(1/a); in logs that survives a tiny concentration.
         logs = np.log(rng.gamma(first + 1, size=size)) - rng.exponential(size=size) / first
         return {name: special.softmax(logs, axis=-1).clip(1e-300)}

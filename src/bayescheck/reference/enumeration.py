@@ -4,34 +4,43 @@ import math
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from bayescheck.core.arrays import Array
+from bayescheck.density.algebra import nodes
+from bayescheck.density.algebra.shrinking import Term
+from bayescheck.density.density import Density
+from bayescheck.density.families import Mass
 from bayescheck.numerics.logspace import log_sum
 from bayescheck.reference.change_points import FEWEST_ROWS, TwoWayTerms
 from bayescheck.reference.pool import ELEMENTS_AT_ONCE, Collector, Layer, Pool, Redraw
 
 FIRST_WINDOW = 24
 MOST_STATES = 2**22
+SCANNED_STATES = 2**16
 
 
 class Enumeration(Layer):
     """`lows` and `highs`, shaped as `members`, bound the support.
 
-    An endless or vast support is cut to a window, which grows until the rest is negligible.
+    An endless or vast support is cut to a window about `centres`, which grows until it holds all
+    of the prior's mass and the rest is negligible.
     """
 
     is_discrete = True
 
-    def __init__(self, pool: Pool, members: Array, lows: Array, highs: Array) -> None:
+    def __init__(
+        self, pool: Pool, members: Array, lows: Array, highs: Array, centres: Array
+    ) -> None:
         super().__init__(pool, members)
-        self._lows, self._highs = lows, highs
+        self._lows, self._highs, self._centres = lows, highs, centres
         self._window = FIRST_WINDOW
 
     def _range(self, window: int) -> tuple[Array, Array]:
         """The first value and the number of values, for each member."""
         small = self._highs - self._lows < MOST_STATES
-        first = np.where(np.isfinite(self._lows), self._lows, np.minimum(self._highs, 0) - window)
-        last = np.where(small, self._highs, np.minimum(self._highs, np.maximum(first, 0) + window))
+        first = np.where(small, self._lows, np.maximum(self._lows, self._centres - window))
+        last = np.where(small, self._highs, np.minimum(self._highs, self._centres + window))
         return first, (last - first + 1).clip(1)
 
     def _count(self, window: int) -> float:
@@ -80,11 +89,18 @@ class Enumeration(Layer):
         strides = np.cumprod(counts, axis=1) / counts
         return first + states[..., None] // strides % counts, states < counts.prod(axis=1)
 
+    def placed(self, points: Array, states: Array, window: int = 0) -> Array:
+        """(states, count, size), with every group in the same state."""
+        placed = np.repeat(points[None], len(states), axis=0)
+        placed[:, :, self.members] = self._values(states[:, None], window or self._window)[0][
+            :, None
+        ]
+        return placed
+
     def in_states(self, points: Array, states: Array, window: int = 0) -> tuple[Array, Array]:
         """The points (states, count, size) and log densities (states, groups, count)."""
-        values, exists = self._values(states[:, None], window or self._window)
-        placed = np.repeat(points[None], len(states), axis=0)
-        placed[:, :, self.members] = values[:, None]
+        exists = self._values(states[:, None], window or self._window)[1]
+        placed = self.placed(points, states, window)
         logs = self._others(placed.reshape(-1, points.shape[1]))
         logs = logs.reshape(len(self.members), len(states), len(points)).swapaxes(0, 1)
         if self._two_way:
@@ -108,13 +124,14 @@ class Enumeration(Layer):
         placed, logs = self.in_states(points, np.arange(self.states))
         return placed, np.nan_to_num(np.exp(logs - log_sum(logs, axis=0)))
 
-    def filled(self, points: Array, rng: np.random.Generator) -> Array:
+    def drawn_with_density(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         logs = self._logs(points, self._window)
-        below = np.exp(logs - log_sum(logs, axis=0)).cumsum(axis=0)
+        logs -= log_sum(logs, axis=0)
+        below = np.exp(logs).cumsum(axis=0)
         states = (below < rng.random(logs.shape[1:]) * below[-1]).sum(axis=0)
         points = points.copy()
         points[:, self.members] = self._values(states.T, self._window)[0]
-        return points
+        return points, np.take_along_axis(logs, states[None], 0)[0].sum(axis=0)
 
     def errors(self, points: Array, redraw: Redraw) -> Array:
         if not self.windowed:
@@ -122,16 +139,42 @@ class Enumeration(Layer):
         wider = 4 * self._window if self.members.shape[1] == 1 else 2 * self._window
         if self._count(wider) > 4 * MOST_STATES:
             return np.full(len(points), np.inf)
-        inside = self(points)
-        more = self.chunked(lambda part: [log_sum(self._logs(part, wider), axis=0)], points)[0]
-        with np.errstate(invalid="ignore"):
-            gained = np.nan_to_num(more - inside, nan=np.inf, posinf=np.inf).sum(axis=0)
+        gained, more = self._gain(points, wider)
         return 2 * gained + self._far_share(points, wider, more)
+
+    def _gain(self, points: Array, window: int) -> tuple[Array, Array]:
+        """What a wider `window` adds to the log integral, and each group's log integral over it."""
+        more = self.chunked(lambda part: [log_sum(self._logs(part, window), axis=0)], points)[0]
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num(more - self(points), nan=np.inf, posinf=np.inf).sum(axis=0), more
+
+    def prior_left_out(self, density: Density, points: Array) -> Array:
+        """The prior's mass beyond the window, given the other variables at each of `points`."""
+        first, counts = self._range(self._window)
+        ends = np.full((2, density.size), np.nan)
+        ends[:, self.members] = first, first + counts - 1
+        cut = ((first > self._lows) | (ends[1, self.members] < self._highs)).ravel()
+        left_out = np.zeros(len(points))
+        for name in density.names_in(self.members.ravel()[cut]):
+            logp = nodes.flat(density.factor(name)[0])
+            if density.graphs.free[name].mass is not Mass.ONE or not logp.size:
+                # With no known mass to reach, look at as many further states as can be listed.
+                listed = SCANNED_STATES / len(self.members) ** 0.5
+                window = max(int(listed ** (1 / self.members.shape[1])), self._window)
+                left_out += self._gain(points[:1], window)[0]
+                continue
+            members = density[name].indices.reshape(logp.size, -1)
+            rows = np.flatnonzero(~np.isnan(ends[0, members]).any(axis=1))
+            pool = Pool(self.pool.dependence, (Term(nodes.gather(logp, rows), np.ones(len(rows))),))
+            lows, highs = ends[:, members[rows]]
+            prior = Enumeration(pool, members[rows], lows, highs, lows)
+            prior.by_group = Collector(pool, sparse.eye_array(len(rows), format="csr"))
+            left_out += np.abs(prior(points)).sum(axis=0)
+        return left_out
 
     def _far_share(self, points: Array, window: int, log_integrals: Array) -> Array:
         """The mass beyond `window`, from values spaced in geometric progression."""
         distances = np.round(window * 1.25 ** np.arange(1, 80))
-        first = np.maximum(self._range(window)[0], 0)
         share = np.zeros(len(points))
         for sign, place in np.ndindex(2, self.members.shape[1]):
             best = (
@@ -139,7 +182,7 @@ class Enumeration(Layer):
                 if place or self.members.shape[1] > 1
                 else points
             )
-            values = first[:, place] + (1 - 2 * sign) * distances[:, None]
+            values = self._centres[:, place] + (1 - 2 * sign) * distances[:, None]
             allowed = (values >= self._lows[:, place]) & (values <= self._highs[:, place])
             if allowed.any():
                 placed = np.repeat(best[None], len(distances), axis=0)

@@ -255,9 +255,7 @@ class Gaussian(Layer):
     def log_integrals(self, points: Array) -> Array:
         points, factors, rest = self._at_mean(points)
         left = (rest**2).sum(axis=(1, 2)) / 2
-        volume = len(self.columns) / 2 * math.log(2 * math.pi) - factors.log_root
-        volume += self.basis.log_determinant
-        total = self.by_group(points) + left + volume
+        total = self.by_group(points) + left + self._log_volume(factors)
         # Where the first step missed by much, the sum is a difference of large, inexact numbers.
         trusted = left * factors.rounding < 0.05 + 1e-6 * np.abs(total)
         return np.where(trusted & (total < np.inf), total, -np.inf)
@@ -268,12 +266,15 @@ class Gaussian(Layer):
         points[:, self.columns] += self.coloured(factors, rest)[..., 0]
         return points, factors
 
-    def filled(self, points: Array, rng: np.random.Generator) -> Array:
+    def drawn_with_density(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         points, factors, rest = self._at_mean(points)
-        points[:, self.columns] += self.coloured(factors, rest + rng.normal(size=rest.shape))[
-            ..., 0
-        ]
-        return points
+        white = rng.normal(size=rest.shape)
+        points[:, self.columns] += self.coloured(factors, rest + white)[..., 0]
+        return points, -(white**2).sum(axis=(1, 2)) / 2 - self._log_volume(factors)
+
+    def _log_volume(self, factors: Factors) -> Array:
+        volume = len(self.columns) / 2 * math.log(2 * math.pi) + self.basis.log_determinant
+        return volume - factors.log_root
 
     def errors(self, points: Array, redraw: Redraw) -> Array:
         def rounding(part: Array) -> list[Array]:

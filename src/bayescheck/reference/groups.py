@@ -231,6 +231,16 @@ class Groups(Layer):
         placed = self._placed(points, frames.moved(BEND * np.sinh(t[:, None, None] / BEND)))
         return placed, np.nan_to_num(np.exp(logs - log_sum(logs, axis=0)))
 
+    def drawn_with_density(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        points, logs = self.filled(points, rng), -self.log_integrals(points)
+        # Each half of the groups is evaluated with the other half moved, which must not matter.
+        half = rng.random(len(self.members)) < 0.5
+        for own in (half, ~half):
+            moved = points.copy()
+            moved[:, self.members[~own]] = np.roll(points, 1, axis=0)[:, self.members[~own]]
+            logs[own] += self.by_group(moved)[own]
+        return points, logs.sum(axis=0)
+
     def filled(self, points: Array, rng: np.random.Generator) -> Array:
         """By rejection from a t distribution, under a bound read off the grid."""
         frames, t, logs = self._grid(points, min(2 * self.step, 1.2 * FIRST_STEP), 0.0)

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from bayescheck.core.arrays import Array
+from bayescheck.density import witness
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.pointwise import apply
 from bayescheck.density.algebra.program import Program
@@ -18,6 +19,7 @@ from bayescheck.density.families import Mass
 from bayescheck.density.parameters import family, parameters
 from bayescheck.reference.affine import Affine
 from bayescheck.reference.closed import ClosedForm, Family
+from bayescheck.reference.confirmation import given_globals
 from bayescheck.reference.conjugate import use_of
 from bayescheck.reference.gaussian import Gaussian, quadratic_variables
 from bayescheck.reference.outer import Outer
@@ -133,11 +135,23 @@ class _NormalModel:
             error += float(layer.errors(self.outer.widened(point), lambda at, _: at)[0])
             families |= self._block_families(layer)
         ordered = {each.name: families[each.name] for each in self.density.variables}
-        return (
-            ClosedForm(self.density.factors, log_z, error, ordered, self._draw)
-            if error < 1e-3
-            else None
-        )
+        if not (error < 1e-3 and self._confirmed(log_z, error)):
+            return None
+        return ClosedForm(self.density.factors, log_z, error, ordered, self._draw)
+
+    def _confirmed(self, log_z: float, error: float) -> bool:
+        """The evidence times the posterior must be PyMC's density (Chib, JASA 90, 1995)."""
+        density, rng = self.density, np.random.default_rng(0)
+        points, logs = np.zeros((3, density.size)), np.full(3, log_z)
+        if self.dispersion:
+            offsets = np.array([-3.0, 0.0, 3.0]) / math.sqrt(1 + self.shape)
+            log_precisions = math.log(self.shape / self.rate) + offsets
+            sign = -1 if self.dispersion.is_variance else 1
+            points[:, self.dispersion.variable.columns] = sign * log_precisions[:, None]
+            logs += self.shape * (math.log(self.shape) + offsets - np.exp(offsets))
+            logs -= math.lgamma(self.shape)
+        points, given = given_globals(self.layers, points, rng)
+        return witness.confirm(density, points).agrees(logs + given, 100 * error + 1e-7)
 
     def _dispersion_family(self, dispersion: _Dispersion) -> Family:
         shape, rate = np.full(dispersion.variable.shape, self.shape), self.rate

@@ -135,7 +135,7 @@ def _without_barren(density: Density) -> Plan:
         worthwhile = free.imputed or variable.discrete or left > FEW
         if needed or not worthwhile or not len(variable.indices):
             continue
-        if density.mass(variable.name) is not Mass.ONE:
+        if free.mass is not Mass.ONE or density.leaks(variable.name):
             continue
         if not variable.discrete and _joins_a_block(density, variable, factors):
             continue
@@ -165,7 +165,10 @@ def _independent(pool: Pool, columns: Array) -> bool:
 
 def _enumeration(density: Density, pool: Pool, members: Array) -> Enumeration:
     lows, highs = integer_bounds(density)
-    return Enumeration(pool, members, lows[members], highs[members])
+    centres = lows
+    if not (highs - lows < MOST_STATES)[members].all():
+        centres = density.starts(64, np.random.default_rng(0)).min(axis=0).clip(lows, highs)
+    return Enumeration(pool, members, lows[members], highs[members], centres[members])
 
 
 def _remaining(density: Density, plan: Plan) -> list[Variable]:

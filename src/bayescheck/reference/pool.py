@@ -93,9 +93,13 @@ class Layer(ABC):
     @abstractmethod
     def log_integrals(self, points: Array) -> Array: ...
 
-    @abstractmethod
     def filled(self, points: Array, rng: np.random.Generator) -> Array:
         """`points`, with this layer's columns drawn from their conditional posterior."""
+        return self.drawn_with_density(points, rng)[0]
+
+    @abstractmethod
+    def drawn_with_density(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """As `filled`, with the draws' conditional log density as this layer works it out."""
 
     @abstractmethod
     def errors(self, points: Array, redraw: Redraw) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import NoExactAnswer
+from bayescheck.density import witness
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.nodes import Node
 from bayescheck.density.algebra.shrinking import selected
@@ -33,6 +34,36 @@ def _abridged(items: list[str]) -> list[str]:
     return [*items[:MOST_NAMED], f"{more} more"] if more > 1 else items
 
 
+def _solved_parts(
+    density: Density, tolerance: float, budget: Budget
+) -> tuple[list[ClosedForm], list[Solution]]:
+    closed, solutions = [], []
+    parts = density.graphs.separate(density.factors)
+    for factors in parts:
+        free = [name for name in factors if name in density.graphs.free]
+        form = conjugate(density, free[0]) if len(free) == 1 else None
+        if form := form or normal_model(part := density.part(factors)):
+            closed.append(form)
+        else:
+            solutions.append(solved(part, tolerance / len(parts), budget))
+    if solutions or density.graphs.deterministics:
+        witness.confirm_values(density, _joined_points(density, closed, solutions))
+    return closed, solutions
+
+
+def _joined_points(density: Density, closed: list[ClosedForm], solutions: list[Solution]) -> Array:
+    """The points at which each part was confirmed, side by side."""
+    count = max((len(each.confirmed) for each in solutions), default=witness.affordable(density))
+    points = np.zeros((count, density.size))
+    for form in closed:
+        density.place(form.draw(count, np.random.default_rng(0)), points)
+    for solution in solutions:
+        own = solution.confirmed[np.arange(count) % len(solution.confirmed)]
+        for variable in solution.density.variables:
+            points[:, density[variable.name].columns] = own[:, variable.columns]
+    return points[np.isfinite(points).all(axis=1)]
+
+
 class Posterior:
     """`log_integral` is that of the density as written, whatever the mass of its prior."""
 
@@ -41,17 +72,10 @@ class Posterior:
     ) -> None:
         """It may use `share` of `tolerance`, or of the default for its size."""
         self.density = density
-        self.closed: list[ClosedForm] = []
-        self.solutions: list[Solution] = []
-        parts = density.graphs.separate(density.factors)
-        tolerance = tolerance or default_tolerance(int((~density.discrete).sum()))
-        for factors in parts:
-            free = [name for name in factors if name in density.graphs.free]
-            form = conjugate(density, free[0]) if len(free) == 1 else None
-            if form := form or normal_model(part := density.part(factors)):
-                self.closed.append(form)
-            else:
-                self.solutions.append(solved(part, share * tolerance / len(parts), budget))
+        tolerance = share * (tolerance or default_tolerance(int((~density.discrete).sum())))
+        self.closed, self.solutions = witness.witnessed(
+            density, lambda: _solved_parts(density, tolerance, budget)
+        )
         self.log_integral = sum(form.log_z for form in self.closed)
         self.log_integral += sum(each.rule.log_total for each in self.solutions)
         self.error = sum(each.error for each in self.closed) + sum(

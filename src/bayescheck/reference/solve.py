@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,7 @@ from bayescheck.numerics.logspace import representatives
 from bayescheck.numerics.quadrature import MOST_DIMENSIONS, Integral, integrate
 from bayescheck.numerics.sampler import Sampler
 from bayescheck.numerics.survey import Survey, surveyed
+from bayescheck.reference.confirmation import confirmed_points
 from bayescheck.reference.enumeration import Enumeration
 from bayescheck.reference.outer import Outer
 from bayescheck.reference.plans import Plan, plans, summed, whole
@@ -35,12 +36,16 @@ def default_tolerance(parameters: int) -> float:
 
 @dataclass(frozen=True)
 class Solution:
-    """A density's integral. `integral` is None where no parameter was left for the quadrature."""
+    """A density's integral. `integral` is None where no parameter was left for the quadrature.
+
+    `confirmed` are the whole points at which it was held against PyMC.
+    """
 
     outer: Outer
     integral: Integral | None
     rule: Rule
     error: float
+    confirmed: Array = field(default_factory=lambda: np.zeros((0, 0)))
 
     @property
     def density(self) -> Density:
@@ -73,20 +78,28 @@ class Solution:
         points, settled = self.outer.widened(self.rule.points[rows]), {}
         for layer in self.layers:
             if layer in self.outer.plan.barren:
-                error = _settled(self.density, layer, points, shares, 1e-7, Budget(math.inf))[0]
+                error = _settled(self.density, [layer], points, shares, 1e-7, Budget(math.inf))[0]
                 settled[layer] = error < 1e-5
             points = filled([layer], points, np.random.default_rng(0))
         return settled
 
     def completed(self, points: Array, rng: np.random.Generator) -> Array:
         """Whole points, with the integrated parameters drawn given the global ones."""
-        for layer, settled in self.settled_barren.items():
-            if isinstance(layer, Enumeration) and not settled:
+        points = self.outer.widened(points)
+        for layer in self.layers if len(points) else ():
+            if self.settled_barren.get(layer, True):
+                points = layer.drawn(points, rng)
+                continue
+            # Nothing depends on this variable, so its own distribution is its conditional.
+            [name] = self.density.names_in(layer.members)
+            try:
+                self.density.place({name: forward.drawn(self.density, name, points, rng)}, points)
+            except forward.CANNOT_DRAW:
                 raise NoExactAnswer(
-                    f"The tail of {_names(self.density, layer.members)} is too long to enumerate, "
-                    "so there are no exact draws. Remove it from the model, or sample it forward."
-                )
-        return filled(self.layers, self.outer.widened(points), rng)
+                    f"{name!r} can be neither integrated nor drawn, so there are no exact draws. "
+                    "Nothing depends on it: remove it from the model."
+                ) from None
+        return points
 
 
 def filled(layers: Sequence[Layer], points: Array, rng: np.random.Generator) -> Array:
@@ -225,7 +238,10 @@ def _carried_out(outer: Outer, tolerance: float, budget: Budget) -> Solution:
         rows, shares = representatives(rule.weights, NODES_CHECKED)
         inner, changed = inner_error(outer, rule.points[rows], shares, tolerance, budget)
         if not changed:
-            return Solution(outer, integral, rule, error + inner)
+            error += inner
+            return Solution(
+                outer, integral, rule, error, confirmed_points(outer, integral, rule, error)
+            )
         survey = None if windows else survey
 
 
@@ -265,13 +281,13 @@ def inner_error(
     outer: Outer, points: Array, shares: Array, tolerance: float, budget: Budget
 ) -> tuple[float, bool]:
     """The layers' error at weighted points, and whether a rule had to be refined to get there."""
-    total, changed, layers = 0.0, False, outer.plan.layers
+    total, changed, layers = 0.0, False, outer.plan.layers[::-1]
     points = outer.widened(points)
-    for layer in reversed(layers):
+    for place, layer in enumerate(layers):
         allowed = max(
             0.4 * tolerance / len(layers), 10 * outer.rounding(points[0, outer.plan.outer])
         )
-        error, refined = _settled(outer.density, layer, points, shares, allowed, budget)
+        error, refined = _settled(outer.density, layers[place:], points, shares, allowed, budget)
         if not error <= allowed:
             names = _names(outer.density, layer.members)
             raise Unconfirmed(f"the inner integral over {names} does not settle")
@@ -281,8 +297,16 @@ def inner_error(
 
 
 def _settled(
-    density: Density, layer: Layer, points: Array, shares: Array, allowed: float, budget: Budget
+    density: Density,
+    layers: Sequence[Layer],
+    points: Array,
+    shares: Array,
+    allowed: float,
+    budget: Budget,
 ) -> tuple[float, bool]:
+    """The error of the first of `layers`, once refined; the others lie within it."""
+    layer = layers[0]
+
     def redraw(at: Array, columns: Array) -> Array:
         names = density.names_in(columns)
         drawn = forward.redrawn(density, at, names, np.random.default_rng(1))
@@ -295,6 +319,9 @@ def _settled(
     while True:
         budget.spend(8 * len(points) * layer.cost)
         error = float(shares @ layer.errors(points, redraw))
+        if isinstance(layer, Enumeration) and layer.windowed and error <= allowed:
+            whole = filled(layers, points, np.random.default_rng(0))
+            error += float(shares @ layer.prior_left_out(density, whole))
         # A kink or a wall inside a group shows as an error that hardly falls.
         stuck = not layer.is_discrete and len(errors) > 2 and not error < errors[-3] / 6
         if error <= allowed or stuck or not layer.refine():

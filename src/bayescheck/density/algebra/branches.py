@@ -44,6 +44,8 @@ class Branches:
             elif node.op in ("floor", "ceil", "trunc", "rint"):
                 phase = apply("mul", math.pi, node.inputs[0])
                 found.jumps.append(apply("cos" if node.op == "rint" else "sin", phase))
+            elif node.op in ("floor_divide", "mod"):
+                found.jumps.append(apply("sin", apply("mul", math.pi, apply("div", *node.inputs))))
         return found
 
 

@@ -8,13 +8,13 @@ from scipy import sparse
 from bayescheck.core.arrays import Array
 from bayescheck.density.algebra import matrices, nodes
 from bayescheck.density.algebra.nodes import Node, constant
-from bayescheck.density.algebra.pointwise import apply, reapply
+from bayescheck.density.algebra.pointwise import STEPS, apply, reapply
 from bayescheck.density.algebra.program import Program
 from bayescheck.density.algebra.shrinking import Term
 from bayescheck.density.algebra.terms import Terms
 
 STEP = 1e-5
-_PIECEWISE_CONSTANT = ("sign", "floor", "ceil", "trunc", "rint", "wall", "float")
+_PIECEWISE_CONSTANT = (*STEPS, "wall", "float")
 
 # The derivative of a function of one argument, from its argument x and its value y.
 _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
@@ -115,7 +115,12 @@ def _pulled_back(node: Node, place: int, adjoint: Node) -> Node | None:
             return nodes.gather(totals, backwards)
         case "choose":
             labels = np.arange(source.shape[0]).reshape(-1, *[1] * len(node.shape))
-            return apply("where", apply("eq", other, constant(labels)), adjoint, 0.0)
+            return apply(
+                "where",
+                apply("eq", apply("mod", other, len(labels)), constant(labels)),
+                adjoint,
+                0.0,
+            )
         case "matmul" if place == 1:
             return matrices.matmul(matrices.transposed(other), adjoint)
         case "matmul":

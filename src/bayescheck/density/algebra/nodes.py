@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,11 @@ class Node:
     pointwise: bool = False
     # The largest number that went into a constant: its rounding error scales with that.
     magnitude: float = 0.0
+    # Whether it depends on no continuous parameter, so that single values have probability.
+    discrete: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.discrete = all(each.discrete for each in self.inputs)
 
     @property
     def size(self) -> int:
@@ -82,14 +87,18 @@ def datum(value: Any) -> Node:
     return constant(value)
 
 
-def columns(where: slice, shape: Shape, low: float = -HUGE, high: float = HUGE) -> Node:
+def columns(
+    where: slice, shape: Shape, low: float = -HUGE, high: float = HUGE, discrete: bool = False
+) -> Node:
     """The entries `where` of each point."""
 
     def kernel(points: Array) -> Array:
         rows = points[where]
         return rows.reshape(*shape, rows.shape[-1])
 
-    return Node("columns", (), shape, kernel, where, (where.start, shape), low, high)
+    node = Node("columns", (), shape, kernel, where, (where.start, shape), low, high)
+    node.discrete = discrete
+    return node
 
 
 def folded(node: Node) -> Node:

@@ -33,6 +33,8 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
+    "floor_divide": np.floor_divide,
+    "mod": np.mod,
     "pow": np.power,
     "square": np.square,
     "sqrt": np.sqrt,
@@ -55,6 +57,7 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "softplus": _softplus,
     "log1mexp": _log1mexp,
     "logaddexp": np.logaddexp,
+    "erf": special.erf,
     "ndtr": special.ndtr,
     "log_ndtr": special.log_ndtr,
     "gammaln": special.gammaln,
@@ -73,6 +76,7 @@ KERNELS: dict[str, Callable[..., Array]] = {
 }
 # Functions with f(x) + f(-x) = 1.
 SYMMETRIC = ("sigmoid", "ndtr")
+STEPS = ("sign", "floor", "ceil", "trunc", "rint", "floor_divide")
 
 
 def apply(op: str, *operands: Node | float, kernel: Callable[..., Array] | None = None) -> Node:
@@ -115,7 +119,11 @@ def _simplified(op: str, inputs: list[Node], kernel: Callable[..., Array]) -> No
     node.low, node.high = value_range(node)
     if node.low == node.high and (node.boolean or op in ("mul", "sign", "wall")):
         return constant(bool(node.low) if node.boolean else node.low)
-    rewrite = _REWRITES.get(op)
+    node.discrete |= node.boolean or op in STEPS
+    # k / 10 must equal 0.3 at k = 3, which 0.1 * k does not.
+    rewrite = None if node.discrete and op in ("mul", "div") else _REWRITES.get(op)
+    if node.discrete and op == "mul" and inputs[1].fixed:
+        node.inputs = node.inputs[::-1]
     return (rewrite and rewrite(*inputs)) or _before_gather(node) or node
 
 
@@ -136,23 +144,42 @@ def _before_gather(node: Node) -> Node | None:
 def _add(a: Node, b: Node) -> Node | None:
     if b.fixed:
         a, b = b, a
+    return b if a.equals(0) else _without_cancellation(a, 1.0, b)
+
+
+def _sub(a: Node, b: Node) -> Node | None:
+    if b.equals(0):
+        return a
     if a.equals(0):
-        return b
-    return _sub(a, b.inputs[1]) if a.equals(1) and _is_negation(b) else None
+        return apply("mul", -1.0, b)
+    return _without_cancellation(a, -1.0, b)
 
 
 def _is_negation(node: Node) -> bool:
     return node.op == "mul" and node.inputs[0].equals(-1)
 
 
-def _sub(a: Node, b: Node) -> Node | None:
-    if b.equals(0):
-        return a
-    if a.equals(1) and b.op in SYMMETRIC:
-        return apply(b.op, apply("mul", -1.0, b.inputs[0]))
-    if a.equals(1) and b.op == "exp":
-        return apply("mul", -1.0, apply("expm1", b.inputs[0]))
-    return apply("mul", -1.0, b) if a.equals(0) else None
+# 1 + sign * f(x), in a form that keeps its digits as it nears zero.
+_ONE_PLUS: dict[tuple[float, str], Callable[[Node], Node]] = {
+    (-1, "sigmoid"): lambda x: apply("sigmoid", apply("mul", -1.0, x)),
+    (-1, "ndtr"): lambda x: apply("ndtr", apply("mul", -1.0, x)),
+    (-1, "exp"): lambda x: apply("mul", -1.0, apply("expm1", x)),
+    (1, "expm1"): lambda x: apply("exp", x),
+    (1, "erf"): lambda x: apply("mul", 2.0, apply("ndtr", apply("mul", math.sqrt(2), x))),
+    (-1, "erf"): lambda x: apply("mul", 2.0, apply("ndtr", apply("mul", -math.sqrt(2), x))),
+    (1, "tanh"): lambda x: apply("mul", 2.0, apply("sigmoid", apply("mul", 2.0, x))),
+    (-1, "tanh"): lambda x: apply("mul", 2.0, apply("sigmoid", apply("mul", -2.0, x))),
+}
+
+
+def _without_cancellation(shift: Node, factor: float, node: Node) -> Node | None:
+    """`shift` + `factor` * `node`, if that is a multiple of one of the forms above."""
+    if not (shift.fixed and shift.low == shift.high != 0):
+        return None
+    if node.op == "mul" and node.inputs[0].fixed and not node.inputs[0].shape:
+        factor, node = factor * node.inputs[0].low, node.inputs[1]
+    form = _ONE_PLUS.get((factor / shift.low, node.op))
+    return form and apply("mul", shift.low, form(node.inputs[0]))
 
 
 def _mul(a: Node, b: Node) -> Node | None:
@@ -234,8 +261,8 @@ def _log(x: Node) -> Node | None:
 def _log1p(x: Node) -> Node | None:
     if x.op == "exp":
         return apply("softplus", x.inputs[0])
-    complement = _sub(constant(1.0), x.inputs[1]) if _is_negation(x) else None
-    return complement and apply("log", complement)
+    total = _without_cancellation(constant(1.0), 1.0, x)
+    return total and apply("log", total)
 
 
 def _where(condition: Node, a: Node, b: Node) -> Node | None:

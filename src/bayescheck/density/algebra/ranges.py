@@ -11,8 +11,8 @@ LOGICAL = ("and", "or", "not")
 UNKNOWN = (math.nan, math.nan)
 
 _RISING = {
-    "exp", "expm1", "sigmoid", "softplus", "ndtr", "log_ndtr", "tanh", "sign", "float", "floor",
-    "ceil", "trunc", "rint", "maximum", "minimum", "logaddexp",
+    "exp", "expm1", "sigmoid", "softplus", "ndtr", "log_ndtr", "tanh", "erf", "sign", "float",
+    "floor", "ceil", "trunc", "rint", "maximum", "minimum", "logaddexp",
 }  # fmt: skip
 _RISING_ABOVE = {"log": 0.0, "log1p": -1.0, "sqrt": -TINY}
 _ALWAYS_POSITIVE = ("exp", "sigmoid", "softplus", "ndtr")
