@@ -5,14 +5,19 @@ then moves each intercept by their means times their coefficients, means that th
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 import xarray as xr
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Dot
 from scipy import linalg, optimize
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
-from bayescheck.density.density import Density
+from bayescheck.density.density import Density, Variable
 from bayescheck.sampling.pymc_side import log_stretch
 
 OFFSET = "_offset"
@@ -47,10 +52,7 @@ def with_centred_intercepts(
     density: Density, draws: dict[str, Array], stored: Array | None
 ) -> dict[str, Array]:
     """Find the predictors' means as those that give back the stored log density."""
-    intercepts = [
-        v for v in density.variables if v.name.endswith("Intercept") and "|" not in v.name
-    ]
-    slopes = [v.name for v in density.variables if v not in intercepts and "|" not in v.name]
+    intercepts, slopes = _linear_predictors(density)
     flat = _flat(draws)
     if not (intercepts and slopes and all(np.isfinite(each).all() for each in flat.values())):
         return draws
@@ -65,6 +67,29 @@ def with_centred_intercepts(
     points[:, columns] += basis @ _shift(density, points[some], columns, basis[some], target[some])
     restored = density.values([each.name for each in intercepts], points)
     return draws | {name: each.reshape(draws[name].shape) for name, each in restored.items()}
+
+
+def _linear_predictors(density: Density) -> tuple[list[Variable], list[str]]:
+    """The intercepts, and the coefficients of centred predictors. Aliases can hide their names."""
+    graphs = density.graphs
+    steps = [each.owner for each in ancestors(graphs.random.values()) if each.owner]
+    summands = [each for step in steps if step.op == pt.add for each in step.inputs]
+    products = [
+        step.inputs for step in steps if isinstance(getattr(step.op, "core_op", step.op), Dot)
+    ]
+    slopes = [graphs.reads(right) for left, right in products if not graphs.reads(left)]
+
+    def is_intercept(variable: Variable) -> bool:
+        rv = graphs.free[variable.name].rv
+        return not graphs.parents[variable.name] and rv in map(_without_new_axes, summands)
+
+    return [*filter(is_intercept, density.variables)], sorted(set().union(*slopes))
+
+
+def _without_new_axes(graph: Any) -> Any:
+    while graph.owner and isinstance(graph.owner.op, DimShuffle):
+        graph = graph.owner.inputs[0]
+    return graph
 
 
 def _shift(density: Density, points: Array, columns: Array, basis: Array, target: Array) -> Array:
@@ -103,6 +128,6 @@ def _flat(draws: Mapping[str, Array]) -> dict[str, Array]:
 
 def _cannot_undo(reason: str) -> BayescheckError:
     return BayescheckError(
-        f"Bambi shifts 'Intercept' after sampling, which cannot be undone for this fit: {reason}. "
-        "Pass the fit's own `model.backend.model`, or sample that with `bayescheck.sample`."
+        f"Bambi shifts the intercept after sampling, which cannot be undone for this fit: {reason}."
+        " Pass the `bambi.Model` that it came from."
     )
