@@ -20,11 +20,10 @@ from bayescheck.diagnostics.standard import Standard, reference_draws, with_join
 from bayescheck.diagnostics.yardstick import Yardstick
 from bayescheck.estimators import smc
 from bayescheck.estimators.adaptation import ROUNDS, adapt
-from bayescheck.estimators.automatic import Found
 from bayescheck.estimators.importance import plain_importance
 from bayescheck.estimators.proposals import Proposal, fit_proposal
 from bayescheck.estimators.target import effective_count, pooled
-from bayescheck.estimators.weighing import Effort, trial_cloud
+from bayescheck.estimators.weighing import Effort, Found, trial_cloud
 from bayescheck.inference.best_estimate import best_estimate
 from bayescheck.inference.integrand import Integrand
 from bayescheck.numerics.logspace import resample

@@ -22,7 +22,7 @@ from bayescheck.estimators.proposals import (
 from bayescheck.estimators.target import Target, effective_count, log_mean
 from bayescheck.estimators.weighing import Effort, Weighing, trial_cloud, weight_findings
 from bayescheck.numerics.logspace import log_sum
-from bayescheck.numerics.modes import Mode, find_modes
+from bayescheck.numerics.modes import Mode
 from bayescheck.numerics.transport import Transport
 
 ROUNDS = 12
@@ -196,17 +196,6 @@ def _refit_part(proposal: Proposal, cloud: Cloud, alone: bool) -> Proposal:
     if isinstance(proposal, Neck):
         return proposal.refitted(cloud)
     return fit_proposal(cloud, most=4) if alone and power == 1 else fit_transport(cloud)
-
-
-def search_modes(target: Target, rng: np.random.Generator) -> list[Mode]:
-    """The modes that hold any mass, from starts spread like the prior."""
-    if not target.smooth:
-        return []
-    # In many dimensions each start is a climb of its own, and the best of many is no better.
-    starts = target.starts(target.affordable(0.02, 16, 4096 if target.size <= 10 else 16), rng)
-    modes = find_modes(target.log_density, starts, gradient=target.gradient, cost=target.cost)
-    modes = sorted((m for m in modes if np.isfinite(m.log_mass)), key=lambda m: -m.log_mass)
-    return [m for m in modes if m.log_mass > modes[0].log_mass - NEGLIGIBLE_LOG_MASS][:MOST_PARTS]
 
 
 def with_modes(

@@ -4,7 +4,7 @@ Posterior draws, climbs from the prior and tempered particles look for mass inde
 one finds that the proposal does not cover becomes a new part of it.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from bayescheck.estimators.adaptation import (
     Adapted,
     adapt,
     from_modes,
-    search_modes,
     weigh_and_mend,
     with_modes,
 )
@@ -27,70 +26,67 @@ from bayescheck.estimators.bridge import Draws, bridged, proposal_from
 from bayescheck.estimators.importance import importance
 from bayescheck.estimators.particles import Path
 from bayescheck.estimators.proposals import Cloud, Proposal, blended, fit_proposal
-from bayescheck.estimators.target import Target, effective_count, unchecked_modes
-from bayescheck.estimators.weighing import Effort, Weighing, trial_cloud
-from bayescheck.numerics.modes import Mode
+from bayescheck.estimators.search import Search, tempering_seconds
+from bayescheck.estimators.target import Target, doubted, effective_count
+from bayescheck.estimators.weighing import Effort, Found, Weighing, trial_cloud
 
 POOR_EFFICIENCY = 0.1
 SCOUTING_SECONDS = 1.5
 MOST_SCOUTS = 3
 
 
-@dataclass(frozen=True)
-class Found:
-    """`weighing` has the proposal and points behind the estimate, if it is a reliable one's."""
-
-    evidence: Evidence
-    weighing: Weighing | None = None
-
-
-def adaptive_importance(
-    target: Target, path: Path, effort: Effort, rng: np.random.Generator
-) -> Evidence:
+def adaptive_importance(search: Search, effort: Effort, rng: np.random.Generator) -> Found:
     """From the modes; if they are a poor guide, as at the neck of a funnel, by tempering."""
-    modes = search_modes(target, rng)
-    adapted = _from_modes(target, modes, rng)
+    target = search.target
+    adapted = _from_modes(search, rng)
     if adapted is None or adapted.efficiency < POOR_EFFICIENCY:
-        adapted = _with_scouts(target, adapted, smc.temper(path, 0, 1, rng).cloud, rng)
+        adapted = _with_scouts(target, adapted, search.particles(0, rng), rng)
     weighing = weigh_and_mend(target, adapted, effort, rng)
-    return importance(weighing, effort, [unchecked_modes("beyond climbs from the prior")])
+    return Found(importance(weighing, effort), weighing)
 
 
 def automatic(
-    target: Target, path: Path, draws: Draws | None, effort: Effort, rng: np.random.Generator
+    search: Search,
+    draws: Draws | None,
+    effort: Effort,
+    rng: np.random.Generator,
+    start: Proposal | None = None,
 ) -> Found:
+    """`start` is a proposal that a named method has already fitted."""
+    target = search.target
     if not target.smooth:
-        run = smc.temper(path, smc.REPLICATES, smc.particles_for(path), rng)
-        return Found(smc.smc_evidence(target, run, effort, rng))
-    modes = search_modes(target, rng)
+        return smc.smc_evidence(target, search.replicates(rng), [], effort, rng)
+    if start is None and draws is not None:
+        start = proposal_from(search, draws, rng)
     adapted: Adapted | None
-    if draws is not None:
-        adapted = adapt(target, proposal_from(target, draws, rng), rng, ROUNDS)
-        adapted = with_modes(target, adapted, modes, rng, ROUNDS)
+    if start is None:
+        adapted = _from_modes(search, rng)
     else:
-        adapted = _from_modes(target, modes, rng)
-    adapted, unseen = _scouted(target, path, adapted, modes, rng)
+        adapted = adapt(target, start, rng, ROUNDS)
+        adapted = with_modes(target, adapted, search.modes(rng), rng, ROUNDS)
+    adapted, unseen = _scouted(search, adapted, rng)
     weighing = weigh_and_mend(target, adapted, effort, rng)
     estimate = _weighed(weighing, draws, effort)
+    if search.shortfall:
+        return Found(doubted(estimate, search.shortfall), weighing)
     if unseen:
         message = f"{unseen:.1%} of an independent search's particles lie in modes not yet covered."
         remedy = "If the modes are relabellings of each other, order the labels in the model."
-        findings = (Finding("problem", message, remedy), *estimate.findings)
-        estimate = replace(estimate, reliable=False, findings=findings)
+        estimate = doubted(estimate, Finding("problem", message, remedy))
     if estimate.reliable:
         return Found(estimate, weighing)
     # With all the modes covered, a path from the proposal is much shorter than from the prior.
-    if not unseen and target.size > 50:
-        path = Path.from_proposal(adapted.proposal, target)
-    return Found(_by_smc(target, path, estimate, effort, rng))
+    path = Path.from_proposal(adapted.proposal, target) if not unseen and target.size > 50 else None
+    return _by_smc(search, path, Found(estimate, weighing), effort, rng)
 
 
-def _from_modes(target: Target, modes: list[Mode], rng: np.random.Generator) -> Adapted | None:
+def _from_modes(search: Search, rng: np.random.Generator) -> Adapted | None:
     """None if the modes lead nowhere, as points along a ridge do, or a neck that holds no mass."""
+    target, modes = search.target, search.modes(rng)
     if not modes:
         return None
     proposal = from_modes(target, modes, rng)
-    can_scout = _scouting_seconds(target) < 4 * SCOUTING_SECONDS
+    can_scout = tempering_seconds(target) < 4 * SCOUTING_SECONDS
     if can_scout and len(modes) > 2:
         trial = trial_cloud(target, proposal, 2048, rng)
         if effective_count(trial.log_weights) < 10:
@@ -105,14 +101,10 @@ def _from_modes(target: Target, modes: list[Mode], rng: np.random.Generator) -> 
     return adapted if adapted.settled else None
 
 
-def _scouting_seconds(target: Target) -> float:
-    return float(1024 * 20 * np.sqrt(target.size) * target.seconds_per_draw)
-
-
 def _weighed(weighing: Weighing, draws: Draws | None, effort: Effort) -> Evidence:
     if draws is None:
         return importance(weighing, effort)
-    bridge = bridged(weighing, draws, effort, [])
+    bridge = bridged(weighing, draws, effort)
     if bridge.reliable:
         return bridge
     unused = "They were not used for the estimate, but do not rely on them."
@@ -121,35 +113,37 @@ def _weighed(weighing: Weighing, draws: Draws | None, effort: Effort) -> Evidenc
 
 
 def _by_smc(
-    target: Target, path: Path, fallback: Evidence, effort: Effort, rng: np.random.Generator
-) -> Evidence:
+    search: Search, path: Path | None, fallback: Found, effort: Effort, rng: np.random.Generator
+) -> Found:
     try:
-        run = smc.temper(path, smc.REPLICATES, smc.particles_for(path), rng)
+        run = search.replicates(rng, path)
     except BayescheckError:
         return fallback
-    estimate = smc.smc_evidence(target, run, effort, rng)
-    missed = fallback.log_z - estimate.log_z > 4 * np.hypot(fallback.error, estimate.error)
-    if missed or not estimate.reliable:
+    found = smc.smc_evidence(search.target, run, search.modes(rng), effort, rng)
+    first, second = fallback.evidence, found.evidence
+    if first.log_z - second.log_z > 4 * np.hypot(first.error, second.error) or not second.reliable:
         return fallback
-    return replace(
-        estimate, findings=tuple(f for f in fallback.findings if f.severity == "warning")
-    )
+    warnings = tuple(each for each in first.findings if each.severity == "warning")
+    return replace(found, evidence=replace(second, findings=warnings))
 
 
 def _scouted(
-    target: Target, path: Path, adapted: Adapted | None, modes: list[Mode], rng: np.random.Generator
+    search: Search, adapted: Adapted | None, rng: np.random.Generator
 ) -> tuple[Adapted, float]:
     """Send out tempered particles until a fresh set finds nothing new; else the share that did."""
-    seconds = _scouting_seconds(target)
-    allowed = SCOUTING_SECONDS * (20 if len(modes) > 1 else 1)
-    if adapted is not None and seconds > allowed and adapted.efficiency > POOR_EFFICIENCY / 10:
+    target, modes = search.target, search.modes(rng)
+    # Where the climbs are search enough, particles still improve a proposal.
+    cheap = tempering_seconds(target) < SCOUTING_SECONDS * (20 if len(modes) > 1 else 1)
+    wanted = search.needs_particles or (cheap and not search.unimodal)
+    if adapted is not None and not wanted and adapted.efficiency > POOR_EFFICIENCY / 10:
         return adapted, 0.0
-    for remaining in reversed(range(MOST_SCOUTS)):
+    for attempt in range(MOST_SCOUTS):
         try:
-            scouts = smc.temper(path, 0, 1, rng).cloud
-        except BayescheckError:
+            scouts = search.particles(attempt, rng)
+        except BayescheckError as refusal:
             if adapted is None:
                 raise
+            search.failed(refusal)
             return adapted, 0.0
         if adapted is None:
             adapted = with_modes(
@@ -158,7 +152,7 @@ def _scouted(
             continue
         log_weights = adapted.log_weights(scouts.points, scouts.log_density)
         unseen = float(np.mean(log_weights > UNSEEN))
-        if remaining == 0 and unseen > 0.002:
+        if attempt == MOST_SCOUTS - 1 and unseen > 0.002:
             return adapted, unseen
         if np.mean(log_weights > THIN) > 0.005 or unseen or adapted.efficiency < POOR_EFFICIENCY:
             adapted = _with_scouts(target, adapted, scouts, rng)

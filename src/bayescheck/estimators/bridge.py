@@ -19,13 +19,13 @@ from bayescheck.estimators.adaptation import (
     PATCH_UP_TO_SIZE,
     Adapted,
     adapt,
-    search_modes,
     with_modes,
 )
 from bayescheck.estimators.necks import find_neck
 from bayescheck.estimators.proposals import Cloud, Proposal, blended, count_parts, fit_proposal
-from bayescheck.estimators.target import Target, graded, log_mean, pooled, unchecked_modes
-from bayescheck.estimators.weighing import Effort, Weighing, weight_findings
+from bayescheck.estimators.search import Search
+from bayescheck.estimators.target import Target, graded, log_mean, pooled
+from bayescheck.estimators.weighing import Effort, Found, Weighing, weight_findings
 
 FEWEST_DRAWS = 40
 FEWEST_EFFECTIVE = 200
@@ -82,19 +82,18 @@ class Draws:
         return np.minimum(log_density - log_proposal.reshape(log_density.shape), 1e100)
 
 
-def bridge(target: Target, draws: Draws, effort: Effort, rng: np.random.Generator) -> Evidence:
-    proposal = proposal_from(target, draws, rng)
-    weighing = effort.weigh(target, proposal, rng)
-    return bridged(weighing, draws, effort, [unchecked_modes("that the draws did not visit")])
+def bridge(search: Search, draws: Draws, effort: Effort, rng: np.random.Generator) -> Found:
+    weighing = effort.weigh(search.target, proposal_from(search, draws, rng), rng)
+    return Found(bridged(weighing, draws, effort), weighing)
 
 
-def proposal_from(target: Target, draws: Draws, rng: np.random.Generator) -> Proposal:
+def proposal_from(search: Search, draws: Draws, rng: np.random.Generator) -> Proposal:
     """Fitted to the draws, and refitted to its own points where those know better."""
-    proposal = fit_proposal(draws.fitting)
+    target, proposal = search.target, fit_proposal(draws.fitting)
     if count_parts(proposal) > FEW_PARTS:
         # Among many modes, the draws may all but miss one.
         fitted = Adapted(proposal, 1.0, float(np.median(draws.log_ratios(proposal, every=8))))
-        return with_modes(target, fitted, search_modes(target, rng), rng, rounds=0).proposal
+        return with_modes(target, fitted, search.modes(rng), rng, rounds=0).proposal
     if target.size <= PATCH_UP_TO_SIZE and target.cost < 1e-4:
         return adapt(target, proposal, rng, rounds=8, quick=True).proposal
     log_ratios = draws.log_ratios(proposal, every=8)
@@ -106,7 +105,7 @@ def proposal_from(target: Target, draws: Draws, rng: np.random.Generator) -> Pro
     return proposal
 
 
-def bridged(weighing: Weighing, draws: Draws, effort: Effort, notes: list[Finding]) -> Evidence:
+def bridged(weighing: Weighing, draws: Draws, effort: Effort) -> Evidence:
     log_ratios = draws.log_ratios(weighing.proposal)
     effective = _effective(np.minimum(log_ratios - np.median(log_ratios), 3))
     if count_parts(weighing.proposal) > FEW_PARTS:
@@ -119,7 +118,7 @@ def bridged(weighing: Weighing, draws: Draws, effort: Effort, notes: list[Findin
             np.hypot(error, min(abs(float(log_mean(weighing.log_weights)) - log_z), error))
         )
     route = f"{log_ratios.size:,} draws against {weighing.log_weights.size:,} proposal points"
-    return graded(log_z, error, "bridge", route, [*findings, *notes])
+    return graded(log_z, error, "bridge", route, findings)
 
 
 def _unless_converged(draws: Draws) -> list[Finding]:

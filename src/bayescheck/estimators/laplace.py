@@ -6,13 +6,12 @@ from scipy import special
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
-from bayescheck.estimators.adaptation import search_modes
-from bayescheck.estimators.target import Target
+from bayescheck.estimators.search import Search
 
 
-def laplace(target: Target, rng: np.random.Generator) -> Evidence:
+def laplace(search: Search, rng: np.random.Generator) -> Evidence:
     """Never reliable: its error is a bias, of which it knows nothing."""
-    modes = search_modes(target, rng)
+    modes = search.modes(rng)
     if not modes:
         raise BayescheckError(
             "The posterior has no smooth mode for Laplace's approximation to expand about. "

@@ -46,6 +46,14 @@ class Path:
 
         return cls(evaluate, draw, np.zeros(target.size, bool), target.seconds_per_draw)
 
+    @classmethod
+    def from_starts(cls, target: Target) -> Self:
+        """From a Normal that is about as wide as the prior."""
+        starts = target.starts(1024, np.random.default_rng(0))
+        low, middle, high = np.quantile(starts, [0.1, 0.5, 0.9], axis=0)
+        wide = Transport.gaussian(middle, np.diag((high - low) / 2 + 1e-12))
+        return cls.from_proposal(wide, target)
+
 
 def log_ratio(log_density: LogDensity, points: Array, log_base: Array) -> Array:
     return np.where(np.isfinite(log_base), log_density(points) - log_base, -np.inf)

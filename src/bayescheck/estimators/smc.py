@@ -13,13 +13,14 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
-from bayescheck.estimators.adaptation import ROUNDS, adapt, search_modes, weigh_and_mend, with_modes
+from bayescheck.estimators.adaptation import ROUNDS, adapt, weigh_and_mend, with_modes
 from bayescheck.estimators.importance import importance
 from bayescheck.estimators.particles import Particles, Path
 from bayescheck.estimators.proposals import Cloud, fit_proposal, tempering_step
-from bayescheck.estimators.target import Target, graded, log_mean, pooled, unchecked_modes
-from bayescheck.estimators.weighing import Effort
+from bayescheck.estimators.target import Target, graded, log_mean, pooled
+from bayescheck.estimators.weighing import Effort, Found
 from bayescheck.numerics.logspace import resample
+from bayescheck.numerics.modes import Mode
 
 REPLICATES = 16
 PARTICLES = 250
@@ -28,7 +29,6 @@ MOST_STAGES = 600
 STAGE_TRAVEL, FINAL_TRAVEL = 1.0, 3.5
 LONGEST_MEMORY = 0.65
 SECONDS_SEEKING_SUPPORT = 5.0
-_UNSEEN_MODES = unchecked_modes("that no particle or climb reached")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Tempered:
 
 def temper(path: Path, replicates: int, count: int, rng: np.random.Generator) -> Tempered:
     """With no replicates only the pilot runs, which is enough to find where the mass is."""
-    pilot = max(1024 if path.cost < 1e-4 else 256, 5 * len(path.discrete))
+    pilot = pilot_size(len(path.discrete), replicates > 0 and path.cost >= 1e-4)
     particles, log_support, support_error = _first_particles(path, pilot, replicates * count, rng)
     log_z = np.full(replicates, path.log_mass + log_support)
     memory = 0.0
@@ -79,6 +79,11 @@ def temper(path: Path, replicates: int, count: int, rng: np.random.Generator) ->
         f"SMC did not reach the posterior in {MOST_STAGES} stages. Its integral may diverge: look "
         "for a scale that the data push to zero, or an improper prior that they do not bound."
     )
+
+
+def pilot_size(size: int, small: bool = False) -> int:
+    """It may be `small` where the replicates' particles make up the number."""
+    return max(256 if small else 1024, 5 * size)
 
 
 def particles_for(path: Path) -> int:
@@ -116,13 +121,16 @@ def _first_particles(
 
 
 def smc_evidence(
-    target: Target, run: Tempered, effort: Effort, rng: np.random.Generator
-) -> Evidence:
-    tempered = _tempering_estimate(run)
+    target: Target, run: Tempered, modes: list[Mode], effort: Effort, rng: np.random.Generator
+) -> Found:
     adapted = adapt(target, fit_proposal(run.cloud.scored(target)), rng, ROUNDS)
     # Particles lose a mode of little mass, which a climb still finds.
-    adapted = with_modes(target, adapted, search_modes(target, rng), rng, ROUNDS)
-    sharp = importance(weigh_and_mend(target, adapted, effort, rng), effort)
+    adapted = with_modes(target, adapted, modes, rng, ROUNDS)
+    weighing = weigh_and_mend(target, adapted, effort, rng)
+    return Found(_better(_tempering_estimate(run), importance(weighing, effort)), weighing)
+
+
+def _better(tempered: Evidence, sharp: Evidence) -> Evidence:
     # Particles that lag make the tempering estimate too low, so only a higher one counts against.
     missed = tempered.log_z - sharp.log_z > 3.5 * np.hypot(tempered.error, sharp.error)
     if missed and sharp.reliable:
@@ -132,20 +140,20 @@ def smc_evidence(
     if not sharp.reliable or (tempered.reliable and tempered.error < sharp.error):
         return _unless_exceeded(tempered, sharp)
     route = f"{tempered.route}, then {sharp.route}"
-    return replace(sharp, method="smc", route=route, findings=(_UNSEEN_MODES,))
+    return replace(sharp, method="smc", route=route)
 
 
 def _tempering_estimate(run: Tempered) -> Evidence:
     replicates, count = run.points.shape[:2]
     log_z, error = pooled(run.log_z)
-    findings = [_UNSEEN_MODES]
+    findings = []
     if run.memory > LONGEST_MEMORY:
         message = (
             f"The particles did not mix: their correlation across a stage's moves reached "
             f"{run.memory:.2f}, above {LONGEST_MEMORY}."
         )
         remedy = 'Reparametrise the model, or use method="bridge" with NUTS draws.'
-        findings.insert(0, Finding("problem", message, remedy))
+        findings.append(Finding("problem", message, remedy))
     error = np.hypot(max(error, least_error(run.stages, replicates * count)), run.shared_error)
     stages = f"{run.stages} stages" if run.stages > 1 else "1 stage"
     route = f"{replicates} replicates of {count} particles through {stages}"

@@ -1,7 +1,7 @@
 """What every estimator is given, and what it gives back."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -77,8 +77,8 @@ def graded(
     return Evidence(float(log_z), float(error), method, reliable, tuple(findings), route)
 
 
-def unchecked_modes(where: str) -> Finding:
-    return Finding("note", f"No search was made for modes {where}.", 'method="auto" makes one.')
+def doubted(estimate: Evidence, problem: Finding) -> Evidence:
+    return replace(estimate, reliable=False, findings=(problem, *estimate.findings))
 
 
 def log_mean(log_values: Array, axis: int | None = None) -> Array:

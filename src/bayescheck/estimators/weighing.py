@@ -7,6 +7,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 from bayescheck.core.arrays import EPSILON, Array
+from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.estimators.proposals import Cloud, Proposal, costed
 from bayescheck.estimators.target import Target, effective_count, log_mean
@@ -96,6 +97,14 @@ class Weighing:
         if sum(len(each[0]) for each in self._kept) < POINTS_KEPT:
             self._kept.append((cloud.points, cloud.log_density, cloud.log_weights))
         return cloud.log_weights.reshape(STREAMS, per_stream)
+
+
+@dataclass(frozen=True)
+class Found:
+    """An estimate, with the proposal and the weighted points that were behind it or checked it."""
+
+    evidence: Evidence
+    weighing: Weighing | None = None
 
 
 def trial_cloud(target: Target, proposal: Proposal, count: int, rng: np.random.Generator) -> Cloud:

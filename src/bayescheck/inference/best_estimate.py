@@ -8,9 +8,10 @@ import numpy as np
 
 from bayescheck.core.errors import BayescheckError
 from bayescheck.density.density import Density
-from bayescheck.estimators.automatic import Found, automatic
+from bayescheck.estimators.automatic import automatic
 from bayescheck.estimators.bridge import Draws
-from bayescheck.estimators.weighing import SECONDS_FOR_TOL, Effort
+from bayescheck.estimators.proposals import Proposal
+from bayescheck.estimators.weighing import SECONDS_FOR_TOL, Effort, Found
 from bayescheck.inference.integrand import Integrand
 from bayescheck.numerics.integrand import Unconfirmed
 from bayescheck.reference.collapsed import Collapsed
@@ -21,18 +22,24 @@ def best_estimate(
     effort: Effort,
     rng: np.random.Generator,
     draws_of: Callable[[Integrand], Draws | None] = lambda integrand: None,
+    whole: Integrand | None = None,
+    start: Proposal | None = None,
 ) -> tuple[Integrand, Found]:
-    """`draws_of` gives the user's posterior draws, as points of an integrand."""
+    """`draws_of` gives the user's posterior draws, as points of an integrand.
 
-    def estimate(integrand: Integrand) -> Found:
-        return automatic(integrand.target, integrand.path, draws_of(integrand), effort, rng)
+    A named method hands on the `whole` integrand with its search so far, and its proposal `start`.
+    """
+
+    def estimate(integrand: Integrand, start: Proposal | None = None) -> Found:
+        return automatic(integrand.search, draws_of(integrand), effort, rng, start)
 
     if collapsed := Collapsed.if_quicker(density):
         collapsed.budget.seconds += 2 * SECONDS_FOR_TOL * bool(effort.tol or effort.draws)
         # Whatever goes wrong here, the whole density is still there to be estimated.
         with suppress(Unconfirmed, BayescheckError):
             collapsed.widen_windows()
-            while (found := estimate(integrand := Integrand(density, collapsed))).weighing:
+            while (found := estimate(integrand := Integrand(density, collapsed))).evidence.reliable:
+                assert found.weighing is not None
                 cloud, evidence = found.weighing.cloud, found.evidence
                 error, refined = collapsed.error_at(cloud.points, cloud.log_weights)
                 if not refined:
@@ -40,5 +47,5 @@ def best_estimate(
                     evidence = replace(evidence, error=evidence.error + error, route=route)
                     collapsed.budget.seconds = np.inf  # The caller may draw from it.
                     return integrand, replace(found, evidence=evidence)
-    integrand = Integrand(density)
-    return integrand, estimate(integrand)
+    integrand = whole or Integrand(density)
+    return integrand, estimate(integrand, start)

@@ -20,8 +20,9 @@ from bayescheck.density.density import Density
 from bayescheck.estimators import smc
 from bayescheck.estimators.automatic import SCOUTING_SECONDS, adaptive_importance
 from bayescheck.estimators.bridge import Draws, bridge
+from bayescheck.estimators.guard import guarded
 from bayescheck.estimators.laplace import laplace
-from bayescheck.estimators.weighing import Effort
+from bayescheck.estimators.weighing import Effort, Found
 from bayescheck.inference import particle_runs
 from bayescheck.inference.best_estimate import best_estimate
 from bayescheck.inference.exact import solve
@@ -63,6 +64,7 @@ def evidence(
     - "smc", "pymc-smc", "sir": that sampler's estimate, taken from `idata` if it made it.
     - "laplace": an approximation, never marked reliable.
 
+    A named method gives its own value, and is reliable only if "auto" confirms that value.
     `tol` asks for a standard error, within a budget of about a minute. `draws` fixes the number of
     proposal points, or of particles in each SMC chain. `improper` accepts those variables'
     improper priors as written, and `potentials` says whether each is "prior" or "likelihood".
@@ -105,23 +107,36 @@ def estimate(
     _, log_mass, mass_error = normalise(density, improper, potentials)
     fit = None if idata is None else open_fit(idata)
     job = _Job(density, fit, Effort(tol, draws), proposal, generator(random_seed), progressbar)
+
+    def exactly() -> Evidence | None:
+        # It is given about as long as an estimate would take.
+        quick = SECONDS_FOR_EXACT + min(5e4 * density.cost, SCOUTING_SECONDS)
+        seconds = None if method == "exact" else quick
+        try:
+            return solve(
+                density, tol=tol, improper=improper, potentials=potentials, seconds=seconds
+            ).evidence
+        except NoExactAnswer as refusal:
+            if method == "exact" or isinstance(refusal, DivergentIntegral):
+                raise
+            return None
+
+    def normalised(integral: Evidence) -> Evidence:
+        error = float(np.hypot(integral.error, mass_error))
+        return replace(integral, log_z=integral.log_z - log_mass, error=error)
+
     with progress("Evidence", None, progressbar), np.errstate(all="ignore"):
         if method in ("auto", "exact") or density.size == 0:
             if fit is not None and density.size:
                 job.own_points()
-            # It is given about as long as an estimate would take.
-            quick = SECONDS_FOR_EXACT + min(5e4 * density.cost, SCOUTING_SECONDS)
-            seconds = None if method == "exact" else quick
-            try:
-                return solve(
-                    density, tol=tol, improper=improper, potentials=potentials, seconds=seconds
-                ).evidence
-            except NoExactAnswer as refusal:
-                if method == "exact" or isinstance(refusal, DivergentIntegral):
-                    raise
-        integral = _ESTIMATORS[method](job)
-    error = float(np.hypot(integral.error, mass_error))
-    result = replace(integral, log_z=integral.log_z - log_mass, error=error)
+            if answer := exactly():
+                return answer
+        found = _ESTIMATORS[method](job)
+        result = normalised(found.evidence)
+        # With one mode, nothing can hide from a proposal that was adapted and whose weights passed.
+        if method != "auto" and not (found.weighing and job.integrand.search.unimodal):
+            result = guarded(result, lambda: exactly() or normalised(job.auto(found).evidence))
+    error = result.error
     if tol is not None and error > tol:
         finding = Finding("warning", f"The error is {error:.2g}, not the {tol:g} asked for.")
         return replace(result, findings=(*result.findings, finding))
@@ -139,9 +154,12 @@ def require_options(method: str, tol: Any, proposal: Any = None, draws: Any = No
     require_count("draws", draws)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Job:
-    """Each method gives the log integral of the density as written."""
+    """Each method gives the log integral of the density as written.
+
+    `bridged` are the posterior draws that bridge sampling used.
+    """
 
     density: Density
     fit: xr.DataTree | None
@@ -149,6 +167,7 @@ class _Job:
     proposal: Any
     rng: np.random.Generator
     progressbar: bool
+    bridged: Array | None = None
 
     @cached_property
     def integrand(self) -> Integrand:
@@ -168,43 +187,51 @@ class _Job:
         resampled = self.fit is not None and bool(self.fit["posterior"].attrs.get("resampled"))
         return Draws.split(integrand.target, integrand.reduce(points, self.rng), resampled)
 
-    def _stored(self, sampler: str) -> Evidence | None:
+    def _stored(self, sampler: str) -> Found | None:
         stored = None if self.fit is None else stored_integral(self.fit, sampler)
         if stored is None or self.effort.draws or stored.error > (self.effort.tol or np.inf):
             return None
         self.own_points(same_constant=True)
-        return stored
+        # Fits of the first release note that no search was made; the guard now makes one.
+        findings = tuple(each for each in stored.findings if each.severity != "note")
+        return Found(replace(stored, findings=findings))
 
-    def auto(self) -> Evidence:
+    def auto(self, named: Found | None = None) -> Found:
+        """As the guard of a `named` method's estimate, it goes on from that method's work."""
+        points = self.bridged if named or self.fit is None else self._points
+
         def draws_of(integrand: Integrand) -> Draws | None:
             try:
-                return None if self.fit is None else self._split(integrand, self._points)
+                return None if points is None else self._split(integrand, points)
             except BayescheckError:
                 return None  # Too few or stuck: this method can do without them.
 
-        effort = replace(self.effort, seconds=0.2)
-        return best_estimate(self.density, effort, self.rng, draws_of)[1].evidence
+        if named is None:
+            effort = replace(self.effort, seconds=0.2)
+            return best_estimate(self.density, effort, self.rng, draws_of)[1]
+        start = named.weighing.proposal if named.weighing else None
+        effort = Effort(self.effort.tol, None, 0.1)
+        return best_estimate(self.density, effort, self.rng, draws_of, self.integrand, start)[1]
 
-    def bridge(self) -> Evidence:
-        target = self.integrand.target
+    def bridge(self) -> Found:
+        search = self.integrand.search
         if self.fit is None:
-            points = sample_nuts(self.density, self.rng, self.progressbar).points
+            self.bridged = sample_nuts(self.density, self.rng, self.progressbar).points
         else:
-            points = self.own_points()
-        return bridge(target, self._split(self.integrand, points), self.effort, self.rng)
+            self.bridged = self.own_points()
+        return bridge(search, self._split(self.integrand, self.bridged), self.effort, self.rng)
 
-    def importance(self) -> Evidence:
+    def importance(self) -> Found:
         if self.proposal is not None:
-            return self._plain(self.proposal)
-        target = self.integrand.target
+            return Found(self._plain(self.proposal))
         effort = replace(self.effort, seconds=0.1)
-        return adaptive_importance(target, self.integrand.path, effort, self.rng)
+        return adaptive_importance(self.integrand.search, effort, self.rng)
 
-    def sir(self) -> Evidence:
+    def sir(self) -> Found:
         if self.proposal is None and (stored := self._stored("sir")):
             return stored
         proposal = "prior" if self.proposal is None else self.proposal
-        return replace(self._plain(proposal), method="sir")
+        return Found(replace(self._plain(proposal), method="sir"))
 
     def _plain(self, proposal: Any) -> Evidence:
         def run(count: int) -> Evidence:
@@ -217,32 +244,29 @@ class _Job:
             return first
         return run(int(min(1.5 * count * (first.error / tol) ** 2, most)))
 
-    def smc(self) -> Evidence:
+    def smc(self) -> Found:
         if stored := self._stored("smc"):
             return stored
-        path = self.integrand.path
-        count = max(self.effort.draws or smc.particles_for(path), smc.FEWEST_PARTICLES)
-        run = smc.temper(path, smc.REPLICATES, count, self.rng)
-        return smc.smc_evidence(
-            self.integrand.target, run, Effort(self.effort.tol, None, 0.1), self.rng
-        )
+        search, effort = self.integrand.search, Effort(self.effort.tol, None, 0.1)
+        run = search.replicates(self.rng, count=self.effort.draws)
+        return smc.smc_evidence(search.target, run, search.modes(self.rng), effort, self.rng)
 
-    def pymc_smc(self) -> Evidence:
+    def pymc_smc(self) -> Found:
         if stored := self._stored("pymc-smc"):
             return stored
         if self.fit is not None and (chains := Chains.stored(self.fit)):
             draws = self.own_points().shape[1]
-            return particle_runs.pymc_smc_integral(self.integrand, chains, draws, self.rng)
+            return Found(particle_runs.pymc_smc_integral(self.integrand, chains, draws))
         size = {"draws": self.effort.draws} if self.effort.draws else {}
         run = particle_runs.sample_pymc_smc(self.density, self.rng, self.progressbar, **size)
         assert run.integral is not None
-        return run.integral
+        return Found(run.integral)
 
-    def laplace(self) -> Evidence:
-        return laplace(self.integrand.target, self.rng)
+    def laplace(self) -> Found:
+        return Found(laplace(self.integrand.search, self.rng))
 
 
-_ESTIMATORS: dict[str, Callable[[_Job], Evidence]] = {
+_ESTIMATORS: dict[str, Callable[[_Job], Found]] = {
     "auto": _Job.auto,
     "bridge": _Job.bridge,
     "importance": _Job.importance,

@@ -1,22 +1,32 @@
 """A model's density as the estimators take it: plain functions of arrays."""
 
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 
 import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.density import forward
+from bayescheck.density.algebra.branches import components
+from bayescheck.density.algebra.convexity import unproved
+from bayescheck.density.algebra.gradient import Gradient
+from bayescheck.density.algebra.structure import Dependence, TooEntangled
+from bayescheck.density.algebra.terms import Terms
+from bayescheck.density.algebra.thinning import thinned
 from bayescheck.density.density import Density
 from bayescheck.density.families import Mass
 from bayescheck.estimators.particles import Path
+from bayescheck.estimators.search import FEW_NONCONCAVE, Search, Structure
 from bayescheck.estimators.smc import spread_over_cells
 from bayescheck.estimators.target import Leaves, Target
 from bayescheck.inference.prior import normalise, prior_draws
-from bayescheck.numerics.transport import Transport
 from bayescheck.reference.collapsed import Collapsed
+from bayescheck.reference.outer import Outer
+from bayescheck.reference.plans import whole
 
+FEWEST_ROWS = 512
 MOST_ESTIMATED = 5000
 """Proposals hold dense matrices with a row and a column for each parameter."""
 
@@ -62,6 +72,44 @@ class Integrand:
             _leaves(density),
         )
 
+    @cached_property
+    def search(self) -> Search:
+        """One for all the methods of a call, so that none repeats another's."""
+        return Search(self.target, lambda: self.path, self._structure)
+
+    @property
+    def _structure(self) -> Structure:
+        density, target = self.density, self.target
+        if not target.smooth:
+            return Structure(np.ones(target.size, bool))
+        nonconcave = _nonconcave(density)[self.kept]
+        if not nonconcave.any():
+            return Structure(nonconcave)
+        rugged = Outer(density, whole(density, density.factors)).is_rugged(density.factors)
+        if self._collapsed:
+            found = self._collapsed.components()
+            parts = [replace(target, log_density=each.log_density) for each in found]
+            return Structure(nonconcave, rugged, parts)
+        terms = density.terms(density.factors)
+        light = replace(terms, terms=thinned(terms.terms, max(FEWEST_ROWS, 20 * target.size)))
+        if rugged or light.program.cost > target.cost / 4:
+            light = terms
+        parts = [self._of(replace(light, terms=tuple(each))) for each in components(light.terms)]
+        return Structure(nonconcave, rugged, parts, None if light is terms else self._of(light))
+
+    def _of(self, terms: Terms) -> Target:
+        def log_density(points: Array) -> Array:
+            values = terms(points)
+            return np.where(values < np.inf, values, -np.inf)
+
+        gradient = cache(lambda: Gradient(terms, self.target.size))
+        return replace(
+            self.target,
+            log_density=log_density,
+            gradient=lambda points: gradient()(points),
+            cost=terms.program.cost,
+        )
+
     def reduce(self, points: Array, rng: np.random.Generator) -> Array:
         """The model's points as the target's."""
         return spread_over_cells(points[..., self.kept], self.density.discrete[self.kept], rng)
@@ -100,10 +148,29 @@ class Integrand:
         if self._collapsed is None:
             with suppress(BayescheckError):
                 return self.prior
-        starts = self.target.starts(1024, np.random.default_rng(0))
-        low, middle, high = np.quantile(starts, [0.1, 0.5, 0.9], axis=0)
-        wide = Transport.gaussian(middle, np.diag((high - low) / 2 + 1e-12))
-        return Path.from_proposal(wide, self.target)
+        return Path.from_starts(self.target)
+
+
+def _nonconcave(density: Density) -> Array:
+    """Few columns, such as scales, given which the log density is proved concave in the rest.
+
+    It stays concave in those that are kept when others are integrated out (Prekopa 1973).
+    """
+    terms, held = density.terms(density.factors).terms, np.ones(density.size, bool)
+    if density.discrete.any():
+        return held
+    if not (doubtful := unproved(terms)):
+        return ~held
+    free: set[int] = set()
+    for variable in sorted(density.variables, key=lambda each: -len(each.indices)):
+        if not unproved(doubtful, free | {variable.columns.start}):
+            free.add(variable.columns.start)
+            held[variable.columns] = False
+    if held.sum() > FEW_NONCONCAVE:
+        with suppress(TooEntangled):
+            dependence = Dependence(density.size)
+            held &= sum(dependence(term.node).sum(axis=0) for term in doubtful) > 0
+    return held
 
 
 def _leaves(density: Density) -> Leaves | None:

@@ -16,13 +16,14 @@ from bayescheck.core.evidence import Evidence
 from bayescheck.core.journal import digest
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.branches import Branches, components
+from bayescheck.density.algebra.convexity import is_concave
 from bayescheck.density.algebra.program import Program
-from bayescheck.density.algebra.structure import is_concave
 from bayescheck.density.density import Density
 from bayescheck.inference.prior import normalise
+from bayescheck.numerics.integrand import MOST_STARTS
 from bayescheck.numerics.sweep import swept
 from bayescheck.reference.conjugate import conjugate
-from bayescheck.reference.outer import FEWEST_STARTS, MOST_STARTS, SEARCH_SECONDS
+from bayescheck.reference.outer import FEWEST_STARTS, SEARCH_SECONDS
 
 # Every third sorted draw leaves two points in a basin that holds 1e-4 of the prior.
 THINNING = 3
@@ -64,7 +65,7 @@ def _solved(
     if density.size != 1:
         return None
     prior, terms = _prior(density), density.terms(density.factors)
-    scan = prior.coarse if is_concave(terms) else prior.fine
+    scan = prior.coarse if is_concave(terms.terms) else prior.fine
     if len(scan) * density.cost > SEARCH_SECONDS["small"] or not _hides_nothing(
         density, prior.coarse
     ):

@@ -11,11 +11,9 @@ from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.density.density import Density
 from bayescheck.estimators import smc
-from bayescheck.estimators.automatic import adaptive_importance
 from bayescheck.estimators.importance import plain_importance
 from bayescheck.estimators.target import graded, log_mean, pooled
 from bayescheck.estimators.weighing import Effort
-from bayescheck.inference.best_estimate import best_estimate
 from bayescheck.inference.integrand import Integrand
 from bayescheck.numerics.logspace import resample
 from bayescheck.sampling.given_proposal import GivenProposal
@@ -25,7 +23,6 @@ from bayescheck.sampling.run import Run
 
 CANDIDATES = 100_000
 MOST_CANDIDATE_NUMBERS = 10**8
-DISAGREEMENT = 3.5
 
 
 def sample_smc(
@@ -38,7 +35,8 @@ def sample_smc(
 ) -> Run:
     integrand = Integrand(density)
     run = smc.temper(integrand.path, chains, max(draws, smc.FEWEST_PARTICLES), rng)
-    integral = smc.smc_evidence(integrand.target, run, Effort(), rng)
+    modes = integrand.search.modes(rng)
+    integral = smc.smc_evidence(integrand.target, run, modes, Effort(), rng).evidence
     kept = np.linspace(0, run.points.shape[1] - 1, draws).astype(int)
     points = integrand.complete(run.points[:, kept].reshape(chains * draws, -1), rng)
     return _run(density, points.reshape(chains, draws, -1), run.log_z, integral)
@@ -57,13 +55,11 @@ def sample_pymc_smc(
     points, results = run_kernel(
         integrand.density, integrand.prior, rng, progressbar, draws, chains, **kernel_options
     )
-    return _run(density, points, results.log_z, pymc_smc_integral(integrand, results, draws, rng))
+    return _run(density, points, results.log_z, pymc_smc_integral(integrand, results, draws))
 
 
-def pymc_smc_integral(
-    integrand: Integrand, chains: Chains, draws: int, rng: np.random.Generator
-) -> Evidence:
-    """The chains' own estimate. They can agree on a wrong value, so another method must confirm."""
+def pymc_smc_integral(integrand: Integrand, chains: Chains, draws: int) -> Evidence:
+    """The chains' own estimate. They can agree on a wrong value, which only the guard can show."""
     count, prior = len(chains.log_z), integrand.prior
     log_z, error = pooled(chains.log_z)
     least = smc.least_error(float(chains.stages.mean()), count * draws)
@@ -73,7 +69,7 @@ def pymc_smc_integral(
     if count < 2:
         finding = Finding("problem", "One chain gives no error bar.", "Run several.")
         return replace(estimate, findings=(finding,))
-    return _confirmed(estimate, best_estimate(integrand.density, Effort(), rng)[1].evidence)
+    return estimate
 
 
 def sample_sir(
@@ -115,37 +111,8 @@ def weighted_candidates(
         estimate = plain_importance(log_weights, "the prior")
         error = float(np.hypot(estimate.error, integrand.prior.log_mass_error))
         return points, log_weights, replace(estimate, error=error)
-    given = GivenProposal.of(integrand.density, proposal)
-    points, log_weights = given.weighted(count, rng)
-    estimate = plain_importance(log_weights, "the given proposal")
-    return points, log_weights, _with_support_checked(integrand, given, estimate, rng.spawn(1)[0])
-
-
-def _with_support_checked(
-    integrand: Integrand, given: GivenProposal, estimate: Evidence, rng: np.random.Generator
-) -> Evidence:
-    """Weights cannot show mass where a proposal never goes, so look for that separately."""
-    density = integrand.density
-    starts = density.starts(1024, rng)
-    starts = starts[np.isfinite(density.log_density(starts))]
-    if not estimate.reliable or (given.log_density(density.constrain(starts)) > -25).all():
-        return estimate
-    return _confirmed(
-        estimate, adaptive_importance(integrand.target, integrand.path, Effort(), rng)
-    )
-
-
-def _confirmed(estimate: Evidence, other: Evidence) -> Evidence:
-    gap, error = estimate.log_z - other.log_z, float(np.hypot(estimate.error, other.error))
-    if abs(gap) > DISAGREEMENT * error:
-        side = "above" if gap > 0 else "below"
-        message = f"It is {abs(gap):.2g} nats {side} an independent estimate by {other.method}."
-    elif not other.reliable:
-        message = "No independent estimate could confirm it."
-    else:
-        return estimate
-    finding = Finding("problem", message, 'Use method="auto".')
-    return replace(estimate, reliable=False, findings=(finding, *estimate.findings))
+    points, log_weights = GivenProposal.of(integrand.density, proposal).weighted(count, rng)
+    return points, log_weights, plain_importance(log_weights, "the given proposal")
 
 
 def _run(density: Density, points: Array, log_z: Array, integral: Evidence) -> Run:

@@ -7,6 +7,9 @@ import numpy as np
 
 from bayescheck.core.arrays import Array, LogDensity
 
+# With this many starts, a basin that holds 1e-4 of the prior is missed once in 700 times.
+MOST_STARTS = 2**16
+
 
 class Unconfirmed(Exception):
     """The integral could not be confirmed; the message says why."""
@@ -40,11 +43,19 @@ class Component:
 
 
 @dataclass(frozen=True)
+class Surrogate:
+    """A cheap density, with modes near those that a costly one has in narrow basins."""
+
+    log_density: LogDensity
+    cost: float
+
+
+@dataclass(frozen=True)
 class Integrand:
     """A log density over all of R^size, with what is known of it.
 
-    The search for modes begins at `searched` of the `starts`, and at the modes of `components`;
-    a `concave` one has only one.
+    The search for modes begins at `searched` of the `starts`, and at the modes of `components`
+    and `surrogates`; a `concave` one has only one.
     `margin` is positive within the walls and rises towards them from outside. `may_end` says
     whether the model could mean its zero density at a point, or the floats have merely run out.
     `rounding` is the error of the log density at a point.
@@ -61,6 +72,7 @@ class Integrand:
     may_end: Callable[[Array], Array]
     components: Sequence[Component]
     rounding: Callable[[Array], float]
+    surrogates: Sequence[Surrogate] = ()
 
 
 @dataclass

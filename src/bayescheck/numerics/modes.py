@@ -16,6 +16,7 @@ MOST_BY_NEWTON = 30
 CALL_SECONDS = 3e-4
 MOST_ITERATIONS = 80
 SECONDS_FOR_CLIMBS = 0.4
+FEWEST_CLIMBS, MOST_CLIMBS = 3, 300
 # Differences are taken over this many sds, which rides over kinks and rounding.
 REACH = 0.25
 STRIDES = 4.0 ** np.arange(-5, 5)
@@ -61,18 +62,18 @@ def find_modes(
     cost: float = 1e-6,
     values: Array | None = None,
     only_one: bool = False,
+    fewest: int = FEWEST_CLIMBS,
 ) -> list[Mode]:
     """The modes that can be reached from `starts`, the one of most mass first.
 
     `cost` is seconds for one point, and `values` the log density at `starts` if that is known.
-    With `only_one`, it is known that there is no second mode.
+    With `only_one`, it is known that there is no second mode; else it makes `fewest` climbs
+    or more, if there are so many peaks among the starts.
     """
     values = log_density(starts) if values is None else values
     size = starts.shape[1]
     gradient = gradient if size > MOST_BY_DIFFERENCES else None
-    evaluations = 15 * (5 + (6 * size if gradient else size * (size + 1)))
-    seconds = evaluations * (cost + 1e-8 * size) + 3e-8 * size**3
-    count = int(np.clip(SECONDS_FOR_CLIMBS / seconds, 2 if size > 100 else 3, 300))
+    count = max(climbs(size, cost, gradient is not None), fewest)
     chosen = promising(starts, values, count)[: 1 if only_one else None]
     spread = np.subtract(*np.quantile(starts[:512], [0.75, 0.25], axis=0))
     scales = np.where(spread > 0, spread, 1.0) * 0.1 / len(starts) ** (1 / size)
@@ -84,6 +85,29 @@ def find_modes(
         points = points[_apart(points, 1e-3 * scales)]
     iterations = MOST_ITERATIONS // (4 if alone else 1)
     return distinct(climbed(log_density, points, np.diag(scales), gradient, iterations))
+
+
+def climb_seconds(size: int, cost: float, has_gradient: bool = False) -> float:
+    by_gradients = has_gradient and size > MOST_BY_DIFFERENCES
+    evaluations = 15 * (5 + (6 * size if by_gradients else size * (size + 1)))
+    return evaluations * (cost + 1e-8 * size) + 3e-8 * size**3
+
+
+def climbs(size: int, cost: float, has_gradient: bool = False) -> int:
+    """How many cost next to nothing."""
+    return min(int(SECONDS_FOR_CLIMBS / climb_seconds(size, cost, has_gradient)), MOST_CLIMBS)
+
+
+def climbed_from(
+    log_density: LogDensity, hints: list[Mode], gradient: LogDensity | None = None
+) -> list[Mode]:
+    """From the modes of another density, whose widths keep a climber inside a narrow basin."""
+    if not hints:
+        return []
+    points, roots = np.array([e.point for e in hints]), np.array([e.root for e in hints])
+    if gradient is None or points.shape[1] <= MOST_BY_DIFFERENCES:
+        return climbed(log_density, points, roots)
+    return climbed(log_density, points, roots, gradient, MOST_ITERATIONS // 4)
 
 
 def promising(starts: Array, values: Array, count: int) -> Array:

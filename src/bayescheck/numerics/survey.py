@@ -7,8 +7,24 @@ import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.numerics.breakpoints import crossings
-from bayescheck.numerics.integrand import Budget, Component, Integrand, Unbounded, Unconfirmed
-from bayescheck.numerics.modes import WIDEST, Mode, climbed, distinct, find_modes
+from bayescheck.numerics.integrand import (
+    MOST_STARTS,
+    Budget,
+    Component,
+    Integrand,
+    Unbounded,
+    Unconfirmed,
+)
+from bayescheck.numerics.modes import (
+    SECONDS_FOR_CLIMBS,
+    WIDEST,
+    Mode,
+    climb_seconds,
+    climbed_from,
+    climbs,
+    distinct,
+    find_modes,
+)
 from bayescheck.numerics.nested import NODES
 
 PROBES = 2.0 ** np.concatenate([np.arange(-12, 16), np.arange(16, 200, 4)])
@@ -32,7 +48,13 @@ def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
     budget.require(integrand.searched * cost - 1.0)
     starts = integrand.starts(integrand.searched)
     heights = log_density(starts)
-    modes = find_modes(log_density, starts, cost=cost, values=heights, only_one=integrand.concave)
+    # A search that was paid for in full gets a cheap density's number of climbs too.
+    nominal = min(cost, SECONDS_FOR_CLIMBS / integrand.searched)
+    budget.require(climbs(integrand.size, nominal) * climb_seconds(integrand.size, cost) - 10.0)
+    modes = find_modes(
+        log_density, starts, cost=nominal, values=heights, only_one=integrand.concave
+    )
+    modes = distinct(modes + _by_surrogates(integrand, budget))
     if (
         integrand.size not in NODES
         and len(_that_matter(modes, tolerance)) > MOST_MODES_ON_A_LATTICE
@@ -51,9 +73,7 @@ def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
         for mode in _modes_of(component, starts, cost)
         if mode.log_mass > lowest
     ]
-    if hints:
-        points, roots = zip(*((mode.point, mode.root) for mode in hints), strict=True)
-        modes += climbed(log_density, np.array(points), np.array(roots))
+    modes += climbed_from(log_density, hints)
     if not modes:
         raise Unconfirmed(
             "the density is zero wherever it was tried, so the data may be impossible"
@@ -64,6 +84,18 @@ def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
     # A component can shape the density without making a peak in it, as a wide one under a narrow.
     modes += [hint for hint in hints if _is_new(hint, modes)]
     return Survey(modes, starts, heights)
+
+
+def _by_surrogates(integrand: Integrand, budget: Budget) -> list[Mode]:
+    """The modes that are reached from those of the surrogates, which get all the starts."""
+    starts = integrand.starts(MOST_STARTS) if integrand.surrogates else np.zeros(0)
+    hints = [
+        mode
+        for each in integrand.surrogates
+        for mode in find_modes(each.log_density, starts, cost=each.cost)
+    ]
+    budget.require((len(hints) - 3) * climb_seconds(integrand.size, integrand.cost))
+    return climbed_from(integrand.log_density, hints)
 
 
 def _that_matter(modes: list[Mode], tolerance: float) -> list[Mode]:

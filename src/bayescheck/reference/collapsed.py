@@ -29,7 +29,7 @@ class Collapsed:
     def __init__(self, density: Density, plan: Plan, seconds: float = math.inf) -> None:
         self._outer, self._plan, self.budget = Outer(density, plan), plan, Budget(seconds)
         self.kept = marks(plan.outer, density.size)
-        self.starts = self._outer.starts
+        self.starts, self.components = self._outer.starts, self._outer.components
 
     @classmethod
     def without_discrete(cls, density: Density) -> Self | None:

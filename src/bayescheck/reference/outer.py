@@ -1,6 +1,6 @@
 """What a plan leaves for the quadrature: a log density of the global parameters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,20 +12,21 @@ from bayescheck.core.threads import in_chunks
 from bayescheck.density import forward
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.branches import MOST_COMPONENTS, Branches, components
+from bayescheck.density.algebra.convexity import is_concave
 from bayescheck.density.algebra.nodes import Node
 from bayescheck.density.algebra.program import Program
-from bayescheck.density.algebra.structure import is_concave
-from bayescheck.density.algebra.terms import Terms
+from bayescheck.density.algebra.shrinking import Term
+from bayescheck.density.algebra.thinning import is_rugged, thinned
 from bayescheck.density.density import Density
-from bayescheck.numerics.integrand import Component, Integrand, Switches
+from bayescheck.numerics.integrand import MOST_STARTS, Component, Integrand, Surrogate, Switches
 from bayescheck.reference.enumeration import Enumeration
 from bayescheck.reference.plans import Plan
 from bayescheck.reference.pool import Collector, Layer, Pool, marks
 
-# With this many starts, a basin that holds 1e-4 of the prior is missed once in 700 times.
-MOST_STARTS = 2**16
 FEWEST_STARTS = 256
 SEARCH_SECONDS = {"small": 0.4, "hierarchical": 0.04}
+SURROGATE_COST = 3e-6
+FEWEST_THINNED_ROWS = 64
 
 
 class Outer:
@@ -69,18 +70,20 @@ class Outer:
         switches = walls + self.visible([*own.jumps, *own.kinks, *others.jumps, *others.kinks])
         unexplained = plan.rest.black_box or bool(own.jumps) or len(walls) < len(own.walls)
         margin = self._margin(walls)
+        searched, surrogates = self._search
         return Integrand(
             self.log_density,
             self.size,
             cost,
             lambda count: self.starts(count, np.random.default_rng(0)),
-            self._searched(),
+            searched,
             self._concave,
             self._switches(switches),
             margin,
             lambda points: unexplained | (margin(points) < 0),
-            list(self._components()),
+            list(self.components()),
             self.rounding,
+            surrogates,
         )
 
     @cached_property
@@ -91,16 +94,57 @@ class Outer:
 
     @cached_property
     def _concave(self) -> bool:
-        return not self.plan.layers and is_concave(Terms(self.plan.rest.terms))
+        return not self.plan.layers and is_concave(self.plan.rest.terms)
 
-    def _searched(self) -> int:
+    @cached_property
+    def _search(self) -> tuple[int, list[Surrogate]]:
+        """How many starts the density itself gets, and the surrogates that get all of them.
+
+        A costly density gets fewer only where the graph shows that its costly factors are not
+        rugged. Narrow basins then come from the cheap factors, or from many rows together.
+        """
         plan, density = self.plan, self.density
         if self._concave:
-            return int(np.clip(0.02 / plan.rest.cost, 16, FEWEST_STARTS))
+            return int(np.clip(0.02 / plan.rest.cost, 16, FEWEST_STARTS)), []
         seconds = SEARCH_SECONDS["small" if density.size <= 6 else "hierarchical"]
         drawing = sum(forward.cost(density, name) for name in self._drawn_names)
-        per_start = plan.rest.cost + drawing + 3e-8 * density.size
-        return int(np.clip(seconds / per_start, FEWEST_STARTS, MOST_STARTS))
+        affordable = int(seconds / (plan.rest.cost + drawing + 3e-8 * density.size))
+        if affordable >= MOST_STARTS:
+            return MOST_STARTS, []
+        cheap = [name for name in plan.factors if self._is_cheap(name)]
+        if self.is_rugged([name for name in plan.factors if name not in cheap]):
+            return MOST_STARTS, []
+        surrogates = [self._surrogate(density.terms(cheap).terms), self._thinned()]
+        searched = FEWEST_STARTS // 2 if surrogates[1] else max(affordable, FEWEST_STARTS)
+        return searched, [each for each in surrogates if each]
+
+    def _is_cheap(self, factor: str) -> bool:
+        density, parts = self.density, self.density.factor(factor)
+        used = (node.detail for node in nodes.ordered(parts) if node.op == "columns")
+        outer = marks(self.plan.outer, density.size)
+        return all(outer[each].any() for each in used) and Program(parts).cost < SURROGATE_COST
+
+    def is_rugged(self, factors: Iterable[str]) -> bool:
+        density, outer = self.density, marks(self.plan.outer, self.density.size)
+        return is_rugged(
+            [node for name in factors for node in density.factor(name)],
+            {each.columns.start for each in density.variables if outer[each.columns].any()},
+            lambda: density.starts(16, np.random.default_rng(0)),
+        )
+
+    def _thinned(self) -> Surrogate | None:
+        own = replace(self.plan.rest, layers=())
+        if own.cost < 2 * SURROGATE_COST:
+            return None
+        rows = int(max(term.node.size for term in own.terms) * SURROGATE_COST / own.cost)
+        light = self._surrogate(thinned(own.terms, max(rows, FEWEST_THINNED_ROWS)))
+        return light if light and light.cost < min(own.cost / 2, 5 * SURROGATE_COST) else None
+
+    def _surrogate(self, terms: tuple[Term, ...]) -> Surrogate | None:
+        if is_concave(terms):
+            return None
+        pool = replace(self.plan.rest, terms=terms, layers=())
+        return Surrogate(self._of(self._total(pool)), pool.cost)
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
         def drawn(part: Array) -> list[Array]:
@@ -144,7 +188,7 @@ class Outer:
         program = Program([nearest])
         return self._of(lambda points: np.nan_to_num(program(points)[0], nan=-1e300))
 
-    def _components(self) -> Iterator[Component]:
+    def components(self) -> Iterator[Component]:
         rest = self.plan.rest
         for terms in components(rest.terms):
             narrowed = replace(rest, terms=tuple(terms))

@@ -13,12 +13,9 @@ from bayescheck.core.arrays import Array
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.nodes import Node
 from bayescheck.density.algebra.pointwise import reapply
-from bayescheck.density.algebra.terms import Terms
 
 LINEAR = ("add", "sub", "gather", "broadcast", "concat", "sum", "linear", "cumsum", "float")
 MOST_LINKS = 60_000_000
-_CONVEX = ("square", "exp", "softplus", "abs", "logsumexp", "logaddexp", "maximum")
-_CONCAVE = ("log_ndtr", "minimum")
 
 
 class TooEntangled(Exception):
@@ -156,21 +153,3 @@ def tangents(outputs: list[Node], degree: dict[Node, float], offset: int) -> lis
         else:
             linear[node] = replace(node, inputs=tuple(inputs), low=math.nan, high=math.nan)
     return [linear[node] for node in outputs]
-
-
-def is_concave(terms: Terms) -> bool:
-    """Whether every term is a concave function of affine ones, so that there is one mode."""
-    parts = [term.node for term in terms.terms]
-    everything = {node.detail.start for node in nodes.ordered(parts) if node.op == "columns"}
-    degree = degrees(parts, everything)
-    return all(
-        degree[term.node] <= 1
-        or (
-            all(degree[each] <= 1 for each in term.node.inputs)
-            and (
-                (term.node.op in _CONVEX and term.weights.max() < 0)
-                or (term.node.op in _CONCAVE and term.weights.min() > 0)
-            )
-        )
-        for term in terms.terms
-    )
