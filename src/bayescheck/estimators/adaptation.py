@@ -123,14 +123,15 @@ def _simplified(target: Target, adapted: Adapted, rng: np.random.Generator) -> A
 
 
 def weigh_and_mend(
-    target: Target, adapted: Adapted, effort: Effort, rng: np.random.Generator
+    target: Target, adapted: Adapted, modes: list[Mode], effort: Effort, rng: np.random.Generator
 ) -> Weighing:
     """The final sample is larger than any trial. If it shows gaps, patch them and draw it anew."""
     if adapted.efficiency < HARD_WON:
         # Adapting has then taken long, and it is worth matching with more points.
         effort = replace(effort, seconds=3 * effort.seconds)
         adapted = _simplified(target, adapted, rng)
-    proposal = adapted.proposal
+    # Whatever the refits did, no mode that was found is left out.
+    proposal = with_modes(target, adapted, modes, rng, rounds=0).proposal
     weighing = effort.weigh(target, proposal, rng)
     for _ in range(MENDINGS if target.size <= PATCH_UP_TO_SIZE else 0):
         if not weight_findings(weighing.log_weights, ""):
@@ -140,7 +141,8 @@ def weigh_and_mend(
         gaps = _gaps(cloud, Adapted(proposal, efficiency, float(log_mean(cloud.log_weights))))
         if not gaps:
             break
-        proposal = adapt(target, _refit(target, proposal, cloud, gaps), rng, ROUNDS // 2).proposal
+        adapted = adapt(target, _refit(target, proposal, cloud, gaps), rng, ROUNDS // 2)
+        proposal = with_modes(target, adapted, modes, rng, rounds=0).proposal
         weighing = effort.weigh(target, proposal, rng)
     return weighing
 
@@ -176,10 +178,23 @@ def _refit(target: Target, proposal: Proposal, cloud: Cloud, gaps: list[Proposal
         for index in kept:
             own = replace(cloud, log_weights=cloud.log_weights + log_shares[index])
             part = proposal.parts[index]
-            parts.append(_refit_part(part, own[log_shares[index] > -7], len(kept) < 3))
+            parts.append(_refit_among(part, own[log_shares[index] > -7], len(kept) < 3))
     else:
         parts, log_masses = [_refit_part(proposal, cloud, alone=True)], np.zeros(1)
     return blended([*parts, *gaps], np.append(log_masses, np.full(len(gaps), -4.0)))
+
+
+def _refit_among(part: Proposal, cloud: Cloud, alone: bool) -> Proposal:
+    """Points of a sharper neighbour can derail a fit, and its mode would then be lost."""
+    if not len(cloud.points):
+        return part
+    try:
+        refitted = _refit_part(part, cloud, alone)
+    except np.linalg.LinAlgError:
+        return part
+    some = cloud[:512]
+    gains = np.nan_to_num(refitted.log_density(some.points) - part.log_density(some.points))
+    return refitted if some.weights.values @ gains.clip(-1e3, 1e3) > -0.1 else part
 
 
 def _refit_part(proposal: Proposal, cloud: Cloud, alone: bool) -> Proposal:
@@ -212,7 +227,8 @@ def with_modes(
         return adapted
     parts = [adapted.proposal, *(around(target, mode, rng) for mode in missed)]
     log_masses = np.minimum([adapted.log_z, *(mode.log_mass for mode in missed)], adapted.log_z)
-    return adapt(target, blended(parts, log_masses), rng, rounds)
+    proposal = blended(parts, log_masses)
+    return adapt(target, proposal, rng, rounds) if rounds else replace(adapted, proposal=proposal)
 
 
 def around(target: Target, mode: Mode, rng: np.random.Generator) -> Transport:

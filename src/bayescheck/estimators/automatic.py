@@ -41,7 +41,7 @@ def adaptive_importance(search: Search, effort: Effort, rng: np.random.Generator
     adapted = _from_modes(search, rng)
     if adapted is None or adapted.efficiency < POOR_EFFICIENCY:
         adapted = _with_scouts(target, adapted, search.particles(0, rng), rng)
-    weighing = weigh_and_mend(target, adapted, effort, rng)
+    weighing = weigh_and_mend(target, adapted, search.modes(rng), effort, rng)
     return Found(importance(weighing, effort), weighing)
 
 
@@ -65,7 +65,7 @@ def automatic(
         adapted = adapt(target, start, rng, ROUNDS)
         adapted = with_modes(target, adapted, search.modes(rng), rng, ROUNDS)
     adapted, unseen = _scouted(search, adapted, rng)
-    weighing = weigh_and_mend(target, adapted, effort, rng)
+    weighing = weigh_and_mend(target, adapted, search.modes(rng), effort, rng)
     estimate = _weighed(weighing, draws, effort)
     if search.shortfall:
         return Found(doubted(estimate, search.shortfall), weighing)

@@ -126,7 +126,7 @@ def smc_evidence(
     adapted = adapt(target, fit_proposal(run.cloud.scored(target)), rng, ROUNDS)
     # Particles lose a mode of little mass, which a climb still finds.
     adapted = with_modes(target, adapted, modes, rng, ROUNDS)
-    weighing = weigh_and_mend(target, adapted, effort, rng)
+    weighing = weigh_and_mend(target, adapted, modes, effort, rng)
     return Found(_better(_tempering_estimate(run), importance(weighing, effort)), weighing)
 
 

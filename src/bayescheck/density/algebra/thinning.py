@@ -13,7 +13,7 @@ from bayescheck.density.algebra.shrinking import DEPTH, Term
 from bayescheck.density.algebra.structure import degrees
 
 PERIODIC = ("sin", "cos", "tan", "jv", "j0", "j1", "floor", "ceil", "trunc", "rint")
-_DECAYING = ("exp", "div", "pow", "sigmoid", "tanh", "ndtr")
+_DECAYING = ("exp", "expm1", "div", "pow", "sigmoid", "tanh", "ndtr")
 # Up to two periods within the prior, as for an angle, make no narrow basins.
 WIDEST_PHASE = 4 * np.pi
 
