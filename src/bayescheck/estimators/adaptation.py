@@ -38,6 +38,7 @@ GAP_WEIGHT = np.log(15)
 HEAVIEST_FITTED = np.log(10)
 SETTLE_FROM_SIZE = 13
 SETTLING_STEPS = 40
+UNEVEN_FIT = 0.65
 
 
 @dataclass(frozen=True)
@@ -207,9 +208,15 @@ def _refit_part(proposal: Proposal, cloud: Cloud, alone: bool) -> Proposal:
     if size > PATCH_UP_TO_SIZE:
         # A fit of so many numbers would bend itself round a single heavy point.
         log_weights = np.minimum(log_weights, log_mean(log_weights) + HEAVIEST_FITTED)
-    cloud = cloud.reweighted(log_weights)
     if isinstance(proposal, Neck):
-        return proposal.refitted(cloud)
+        return proposal.refitted(cloud.reweighted(log_weights))
+    if cloud.scales is not None and effective_count(cloud.log_weights) < UNEVEN_FIT * count:
+        # A fit is poorest in the tails of the scales, so those get more than their share.
+        weights, scales = special.softmax(log_weights), cloud.points[:, cloud.scales]
+        squares = (scales - weights @ scales) ** 2
+        distances = np.max(squares / (weights @ squares + 1e-300), axis=1)
+        return fit_transport(cloud.reweighted(log_weights + 0.2 * np.minimum(distances, 9)))
+    cloud = cloud.reweighted(log_weights)
     return fit_proposal(cloud, most=4) if alone and power == 1 else fit_transport(cloud)
 
 
@@ -226,7 +233,9 @@ def with_modes(
     if not missed:
         return adapted
     parts = [adapted.proposal, *(around(target, mode, rng) for mode in missed)]
-    log_masses = np.minimum([adapted.log_z, *(mode.log_mass for mode in missed)], adapted.log_z)
+    # Laplace's mass can be far off, so a part that no round will reweigh gets a small share.
+    most = adapted.log_z - (0 if rounds else 3)
+    log_masses = np.append(adapted.log_z, np.minimum([mode.log_mass for mode in missed], most))
     proposal = blended(parts, log_masses)
     return adapt(target, proposal, rng, rounds) if rounds else replace(adapted, proposal=proposal)
 

@@ -73,7 +73,7 @@ class Draws:
         if np.any(np.ptp(fitting, axis=0) == 0):
             raise BayescheckError("Some parameter never changes in these draws. Sample again.")
         count = len(fitting)
-        cloud = Cloud(fitting, log_density[:count], np.zeros(count), target.scores(fitting), 0.5)
+        cloud = Cloud(fitting, log_density[:count], np.zeros(count), None, 0.5).scored(target)
         return cls(cloud, held, log_density[count:].reshape(held.shape[:2]), resampled)
 
     def log_ratios(self, proposal: Proposal, every: int = 1) -> Array:

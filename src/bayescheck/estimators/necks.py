@@ -51,4 +51,5 @@ def find_neck(target: Target, cloud: Cloud, log_z: float, rng: np.random.Generat
 
 
 def _fit_others(leaves: Leaves, cloud: Cloud) -> Transport:
-    return fit_transport(replace(cloud, points=cloud.points[:, ~leaves.columns], scores=None))
+    others = cloud.points[:, ~leaves.columns]
+    return fit_transport(replace(cloud, points=others, scores=None, centring=None, scales=None))

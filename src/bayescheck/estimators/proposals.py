@@ -9,7 +9,7 @@ from scipy import optimize, special
 
 from bayescheck.core.arrays import Array
 from bayescheck.estimators.target import Target, effective_count
-from bayescheck.numerics.layers import Weights
+from bayescheck.numerics.layers import Centring, Weights
 from bayescheck.numerics.logspace import log_sum
 from bayescheck.numerics.mixture import Mixture
 from bayescheck.numerics.transport import Transport
@@ -39,6 +39,8 @@ class Cloud:
     log_weights: Array
     scores: Array | None = None
     independence: float = 1.0
+    centring: Centring | None = None
+    scales: Array | None = None
 
     @property
     def weights(self) -> Weights:
@@ -48,16 +50,18 @@ class Cloud:
     def __getitem__(self, rows: Array | slice) -> Cloud:
         scores = None if self.scores is None else self.scores[rows]
         kept = self.points[rows], self.log_density[rows], self.log_weights[rows]
-        return Cloud(*kept, scores, self.independence)
+        return Cloud(*kept, scores, self.independence, self.centring, self.scales)
 
     def reweighted(self, log_weights: Array) -> Cloud:
         """Without the points that then have no weight to speak of."""
-        cloud = Cloud(self.points, self.log_density, log_weights, self.scores, self.independence)
+        cloud = replace(self, log_weights=log_weights)
         useful = log_weights >= log_weights.max() - 18
         return cloud if useful.all() else cloud[useful]
 
     def scored(self, target: Target) -> Cloud:
-        return replace(self, scores=target.scores(self.points))
+        """With all that the target knows beyond its density."""
+        scores = target.scores(self.points)
+        return replace(self, scores=scores, centring=target.centring, scales=target.scales)
 
     def misfit(self, log_proposal: Array) -> float:
         """The variance, under the target, of the log ratio of target to proposal."""
@@ -134,7 +138,8 @@ def fit_transport(cloud: Cloud) -> Transport:
     usable = cloud.scores is not None and bool(np.isfinite(cloud.scores).all())
     # A density that is flat in some direction, and ends at a wall, has no use for its gradient.
     usable = usable and _obeys_stein(cloud)
-    return Transport.fit(cloud.points, cloud.weights, cloud.scores if usable else None)
+    scores = cloud.scores if usable else None
+    return Transport.fit(cloud.points, cloud.weights, scores, cloud.centring, cloud.scales)
 
 
 def fit_proposal(cloud: Cloud, transport: Transport | None = None, most: int = 32) -> Proposal:

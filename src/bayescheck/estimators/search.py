@@ -63,34 +63,28 @@ class Search:
         self._clouds: list[Cloud] = []
         self._run: smc.Tempered | None = None
         self.unimodal = not structure.nonconcave.any()
-        # Starts fill a space of few dimensions more closely than particles do.
-        self._few = structure.nonconcave.sum() <= FEW_NONCONCAVE
-        self._starts = MOST_STARTS if structure.rugged and self._few else STARTS
-        self._climbs = CLIMBS // 4 if self._few and not structure.rugged else CLIMBS
         self.shortfall: Finding | None = None
-        if target.smooth and not self.unimodal and (seconds := self._seconds()) > SEARCH_SECONDS:
-            self.shortfall = Finding(
-                "problem",
-                f"The search for other modes could not be afforded: it would take about "
-                f"{seconds:,.0f} s of work, and the limit is {SEARCH_SECONDS:.0f}.",
-                "Use fewer parameters or rows, or distributions with log-concave densities.",
-            )
-
-    def _seconds(self) -> float:
-        light = self._light
-        # With gradients, climbs that meet share the cost of Newton's steps.
-        climb = min(climb_seconds(light.size, light.cost), 1e3 * light.cost + 0.1)
-        climb = climb if light.gradient else climb_seconds(light.size, light.cost)
-        seconds = self._starts * light.cost + self._climbs * climb
-        return seconds + (0 if self._few else tempering_seconds(light))
+        # Starts fill a space of few dimensions more closely than particles do.
+        self._few = bool(structure.nonconcave.sum() <= FEW_NONCONCAVE)
+        self._climbs_suffice = self._few
 
     @property
     def needs_particles(self) -> bool:
         """On the target itself; those on a thinned copy have served as starts for climbs."""
-        return not (self._few or self._structure.thinned or self.shortfall)
+        return not (self._climbs_suffice or self._structure.thinned or self.shortfall)
+
+    def _affords(self, seconds: float) -> bool:
+        if seconds > SEARCH_SECONDS:
+            self.shortfall = Finding(
+                "problem",
+                f"The search for other modes could not be afforded: it would take about "
+                f"{seconds:,.0f} s of work, and the limit is {SEARCH_SECONDS:.0f}.",
+                "Use fewer parameters or rows, non-centred effects, or log-concave distributions.",
+            )
+        return seconds <= SEARCH_SECONDS
 
     def failed(self, refusal: BayescheckError) -> None:
-        if not self._few:
+        if not self._climbs_suffice:
             message = "The particles that search for other modes failed."
             self.shortfall = Finding("problem", message, cause=str(refusal))
 
@@ -121,20 +115,28 @@ class Search:
 
     def _climbed(self, rng: np.random.Generator) -> list[Mode]:
         target, light, structure = self.target, self._light, self._structure
-        if self.unimodal or self.shortfall:
-            return _modes(target, target.starts(16, rng), only_one=self.unimodal)
+        count = MOST_STARTS if structure.rugged and self._few else STARTS
+        climbs = CLIMBS // 4 if self._few and not structure.rugged else CLIMBS
         small = target.size <= MOST_BY_DIFFERENCES
-        starts = target.starts(self._starts if small else STARTS, rng)
-        found = _modes(light, starts, self._climbs)
+        # With gradients, climbs that meet share the cost of Newton's steps.
+        by_gradients = light.gradient is not None and not small
+        climb = 1e3 * light.cost if by_gradients else climb_seconds(light.size, light.cost)
+        if self.unimodal or not self._affords(count * light.cost + climbs * climb):
+            return _modes(target, target.starts(16, rng), only_one=self.unimodal)
+        starts = target.starts(count if small else STARTS, rng)
+        found = _modes(light, starts, climbs)
         hints = [mode for each in structure.components for mode in _modes(each, starts[:64])[:3]]
         if self._few and not small and found:
-            hints += self._given_the_rest(found[0], rng)
+            hints += self._given_the_rest(found[0], count, rng)
+        # A hierarchy's peaks say little of its mass, so only particles can weigh several.
+        if target.leaves is not None and len(found) != 1:
+            self._climbs_suffice = False
+        tempers = not self._climbs_suffice and self._affords(tempering_seconds(light))
         if light is not target:
-            hints += found + ([] if self._few else self._by_particles(rng))
-            found = []
+            found, hints = [], hints + found + (self._by_particles(rng) if tempers else [])
         return found + climbed_from(target.log_density, distinct(hints), target.gradient)
 
-    def _given_the_rest(self, mode: Mode, rng: np.random.Generator) -> list[Mode]:
+    def _given_the_rest(self, mode: Mode, count: int, rng: np.random.Generator) -> list[Mode]:
         """Other peaks along the non-concave columns, which get the starts of a small model."""
         light, columns = self._light, np.flatnonzero(self._structure.nonconcave)
 
@@ -147,7 +149,7 @@ class Search:
             parts = np.array_split(values, len(values) // STARTS + 1)
             return np.concatenate([light.log_density(placed(each)) for each in parts])
 
-        starts = [light.starts(STARTS, rng)[:, columns] for _ in range(self._starts // STARTS)]
+        starts = [light.starts(STARTS, rng)[:, columns] for _ in range(count // STARTS)]
         hints = []
         for peak in find_modes(log_density, np.vstack(starts), cost=light.cost, fewest=CLIMBS):
             if peak.distances(mode.point[None, columns])[0] > 3:

@@ -13,7 +13,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
-from bayescheck.estimators.adaptation import ROUNDS, adapt, weigh_and_mend, with_modes
+from bayescheck.estimators.adaptation import ROUNDS, THIN, adapt, weigh_and_mend, with_modes
 from bayescheck.estimators.importance import importance
 from bayescheck.estimators.particles import Particles, Path
 from bayescheck.estimators.proposals import Cloud, fit_proposal, tempering_step
@@ -58,7 +58,12 @@ def temper(path: Path, replicates: int, count: int, rng: np.random.Generator) ->
         last = step == 1 - particles.beta
         particles.beta = 1.0 if last else particles.beta + step
         log_weights = step * particles.log_ratio
-        fitted = particles.fit(log_weights)
+        try:
+            fitted = particles.fit(log_weights)
+        except np.linalg.LinAlgError as error:
+            raise BayescheckError(
+                'SMC\'s particles collapsed onto a few points. Use method="bridge" with NUTS draws.'
+            ) from error
         own = log_weights[pilot:].reshape(replicates, count)
         log_z += log_mean(own, axis=1)
         rows = [pilot + i * count + resample(each, count, rng) for i, each in enumerate(own)]
@@ -127,7 +132,12 @@ def smc_evidence(
     # Particles lose a mode of little mass, which a climb still finds.
     adapted = with_modes(target, adapted, modes, rng, ROUNDS)
     weighing = weigh_and_mend(target, adapted, modes, effort, rng)
-    return Found(_better(_tempering_estimate(run), importance(weighing, effort)), weighing)
+    sharp = importance(weighing, effort)
+    # Particles that outweigh every proposal point stand for mass that the weights did not see.
+    ratios = run.cloud.log_density - weighing.proposal.log_density(run.cloud.points)
+    unseen = np.mean(ratios > max(weighing.log_weights.max(), sharp.log_z + THIN))
+    sharp = replace(sharp, error=float(np.hypot(sharp.error, unseen)))
+    return Found(_better(_tempering_estimate(run), sharp), weighing)
 
 
 def _better(tempered: Evidence, sharp: Evidence) -> Evidence:

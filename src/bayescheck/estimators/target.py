@@ -9,6 +9,7 @@ from scipy import special
 from bayescheck.core.arrays import Array, LogDensity
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
+from bayescheck.numerics.layers import Centring
 from bayescheck.numerics.logspace import log_sum
 
 LARGEST_ERROR = 0.25
@@ -32,7 +33,8 @@ class Leaves:
 class Target:
     """A log density on the whole space, to be integrated. `cost` is seconds a point, roughly.
 
-    It is not `smooth` if some coordinates are rounded to whole numbers.
+    It is not `smooth` if some coordinates are rounded to whole numbers. `scales` are the few
+    columns, if there are such, given which a large density is log-concave.
     """
 
     log_density: LogDensity
@@ -42,6 +44,8 @@ class Target:
     gradient: Callable[[Array], Array] | None = None
     smooth: bool = True
     leaves: Leaves | None = None
+    centring: Centring | None = None
+    scales: Array | None = None
 
     @property
     def seconds_per_draw(self) -> float:

@@ -9,19 +9,24 @@ import numpy as np
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.density import forward
+from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.branches import components
 from bayescheck.density.algebra.convexity import unproved
 from bayescheck.density.algebra.gradient import Gradient
-from bayescheck.density.algebra.structure import Dependence, TooEntangled
+from bayescheck.density.algebra.program import Program
+from bayescheck.density.algebra.structure import Dependence, TooEntangled, degrees
 from bayescheck.density.algebra.terms import Terms
 from bayescheck.density.algebra.thinning import thinned
 from bayescheck.density.density import Density
 from bayescheck.density.families import Mass
+from bayescheck.estimators.adaptation import PATCH_UP_TO_SIZE
 from bayescheck.estimators.particles import Path
 from bayescheck.estimators.search import FEW_NONCONCAVE, Search, Structure
 from bayescheck.estimators.smc import spread_over_cells
 from bayescheck.estimators.target import Leaves, Target
 from bayescheck.inference.prior import normalise, prior_draws
+from bayescheck.numerics.layers import Centring
+from bayescheck.numerics.transport import MOST_SCALE_HUBS
 from bayescheck.reference.collapsed import Collapsed
 from bayescheck.reference.outer import Outer
 from bayescheck.reference.plans import whole
@@ -62,6 +67,7 @@ class Integrand:
             return Target(collapsed.log_density, size, collapsed.cost, collapsed.starts)
         if density.discrete.any():
             return Target(rounded, size, density.cost, starts, smooth=False)
+        leaves, scales = _leaves(density), np.flatnonzero(self._nonconcave)
         return Target(
             density.log_density,
             size,
@@ -69,7 +75,9 @@ class Integrand:
             density.starts,
             gradient,
             True,
-            _leaves(density),
+            leaves,
+            leaves and _centring(density, leaves.columns),
+            scales if size > PATCH_UP_TO_SIZE and 0 < len(scales) <= MOST_SCALE_HUBS else None,
         )
 
     @cached_property
@@ -77,12 +85,16 @@ class Integrand:
         """One for all the methods of a call, so that none repeats another's."""
         return Search(self.target, lambda: self.path, self._structure)
 
+    @cached_property
+    def _nonconcave(self) -> Array:
+        return _nonconcave(self.density)[self.kept]
+
     @property
     def _structure(self) -> Structure:
         density, target = self.density, self.target
         if not target.smooth:
             return Structure(np.ones(target.size, bool))
-        nonconcave = _nonconcave(density)[self.kept]
+        nonconcave = self._nonconcave
         if not nonconcave.any():
             return Structure(nonconcave)
         rugged = Outer(density, whole(density, density.factors)).is_rugged(density.factors)
@@ -171,6 +183,35 @@ def _nonconcave(density: Density) -> Array:
             dependence = Dependence(density.size)
             held &= sum(dependence(term.node).sum(axis=0) for term in doubtful) > 0
     return held
+
+
+def _centring(density: Density, effects: Array) -> Centring | None:
+    """From the first product of each of the `effects` with a scale that uses none of them."""
+    outputs = [node for name in density.factors for node in density.factor(name)]
+    starts = {each.columns.start for each in density.variables if effects[each.columns].any()}
+    degree, dependence = degrees(outputs, starts), Dependence(density.size)
+    left, columns, scales = effects.copy(), [], []
+    with suppress(TooEntangled):
+        for node in (node for node, power in degree.items() if node.op == "mul" and power == 1):
+            scale, effect = sorted(node.inputs, key=degree.__getitem__)
+            if scale.fixed or not scale.low >= 0:
+                continue
+            rows, used = dependence(nodes.broadcast(effect, node.shape)).nonzero()
+            own, first = np.unique(used[left[used]], return_index=True)
+            scales.append(nodes.gather(nodes.broadcast(scale, node.shape), rows[left[used]][first]))
+            columns += own.tolist()
+            left[own] = False
+    if not columns:
+        return None
+    joined = nodes.concat(scales)
+    program = Program([joined])
+
+    def log_scales(points: Array) -> Array:
+        logs = np.zeros(points.shape)
+        logs[:, columns] = np.nan_to_num(np.log(program(points)[0].T)).clip(-100, 100)
+        return logs
+
+    return Centring(log_scales, np.flatnonzero(dependence(joined).sum(axis=0)))
 
 
 def _leaves(density: Density) -> Leaves | None:

@@ -4,6 +4,7 @@ Arrays are (coordinates, points). `to_base` takes a step towards the standard No
 `from_base` undoes it; both also return the log determinant of `from_base`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,6 +15,7 @@ from bayescheck.core.arrays import Array
 
 LARGEST_LOG_SCALE = 60.0
 TINY = 1e-150
+NOTABLE_CHANGE, LARGEST_MISFIT = 0.1, 0.3
 NORMAL_SCORES = np.linspace(-2.6, 2.6, 27)
 MEAN_LOG_ABS_NORMAL = -0.635
 
@@ -129,6 +131,76 @@ class Whitening:
 
     def from_base(self, values: Array, features: Features) -> tuple[Array, float]:
         return self.root @ values, self.log_determinant
+
+
+@dataclass(frozen=True)
+class Rotated:
+    """A `Conditional` along other axes than the coordinates'.
+
+    In a random walk the step size scales the short waves, and leaves the long ones to the data.
+    """
+
+    axes: Array
+    inner: Conditional
+
+    @classmethod
+    def fit(cls, values: Array, scores: Array, features: Features, weights: Weights) -> Self | None:
+        """For nearly standard values; None unless the first hub changes their correlations."""
+        misfit = np.clip(values + scores, -6, 6)
+        if len(features.scale) == 1 or np.mean(misfit**2 @ weights.values) > LARGEST_MISFIT:
+            return None
+        pulls = misfit * features.scale[1].clip(-3, 3) * weights.values
+        halves = [pulls[:, start::2] @ values[:, start::2].T for start in (0, 1)]
+        first, second = (each + each.T for each in halves)
+        # The halves' noises are independent, so their product measures the change alone.
+        if not np.sum(first * second) - np.diag(first) @ np.diag(second) > NOTABLE_CHANGE:
+            return None
+        axes = np.linalg.eigh(first)[1]
+        # Lengths come from the other half, so that noise is not fitted.
+        odd = (weights.values + TINY) * (np.arange(values.shape[1]) % 2)
+        held = Weights(odd / odd.sum(), weights.effective / 2)
+        linear = Features(features.scale[:2], features.scale[:2])
+        step = Conditional.polish(axes.T @ values, axes.T @ scores, linear, held).log_scale
+        log_scale = np.zeros((len(values), len(features.scale)))
+        log_scale[:, :2] = step
+        return cls(axes, Conditional(np.zeros((len(values), len(features.location))), log_scale))
+
+    def to_base(self, values: Array, features: Features) -> tuple[Array, Array]:
+        base, log_determinant = self.inner.to_base(self.axes.T @ values, features)
+        return self.axes @ base, log_determinant
+
+    def from_base(self, values: Array, features: Features) -> tuple[Array, Array]:
+        placed, log_determinant = self.inner.from_base(self.axes.T @ values, features)
+        return self.axes @ placed, log_determinant
+
+
+@dataclass(frozen=True)
+class Centring:
+    """Non-centred effects times their scales. Tight data fix these products, whatever the scales.
+
+    `log_scales` gives one for each column of each point, as (count, size), from columns `inputs`.
+    """
+
+    log_scales: Callable[[Array], Array]
+    inputs: Array
+
+    def pays(self, points: Array, weights: Weights) -> bool:
+        """Whether a Normal fits the centred points better."""
+        log_scales = self.log_scales(points)
+        plain, centred = (
+            np.linalg.slogdet(_covariance(each.T, weights.values))[1] / 2
+            for each in (points, points * np.exp(log_scales))
+        )
+        return bool(centred - weights.values @ log_scales.sum(axis=1) < plain - 1)
+
+    def scores(self, points: Array, scores: Array) -> Array:
+        """The gradients of the centred density."""
+        log_scales, pulls = self.log_scales(points), scores * points + 1
+        centred = scores * np.exp(-log_scales)
+        for column in self.inputs:
+            moved = self.log_scales(points + 1e-6 * np.eye(1, points.shape[1], column))
+            centred[:, column] -= np.sum(pulls * (moved - log_scales), axis=1) / 1e-6
+        return centred
 
 
 @dataclass(frozen=True)

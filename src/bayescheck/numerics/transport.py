@@ -5,17 +5,26 @@ is a stage of the map, given the hubs before it, and the rest form one last stag
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy import special
 
 from bayescheck.core.arrays import Array
-from bayescheck.numerics.layers import TINY, Conditional, Features, Skew, Weights, Whitening
+from bayescheck.numerics.layers import (
+    TINY,
+    Centring,
+    Conditional,
+    Features,
+    Rotated,
+    Skew,
+    Weights,
+    Whitening,
+)
 from bayescheck.numerics.mixture import squared_distances
 
-type Layer = Conditional | Whitening | Skew
+type Layer = Conditional | Whitening | Rotated | Skew
 
 MOST_SCALE_HUBS = 4
 MOST_LOCATION_HUBS = 2
@@ -33,17 +42,32 @@ class Transport:
     order: Array
     scale_hubs: int
     stages: tuple[tuple[Layer, ...], ...]
+    centring: Centring | None = None
 
     @classmethod
-    def fit(cls, points: Array, weights: Weights, scores: Array | None = None) -> Self:
-        """Fit to weighted points; `scores` are the target's gradients there, if known."""
+    def fit(
+        cls,
+        points: Array,
+        weights: Weights,
+        scores: Array | None = None,
+        centring: Centring | None = None,
+        scales: Array | None = None,
+    ) -> Self:
+        """Fit to weighted points; `scores` are the target's gradients there, if known.
+
+        If `scales` are given, only those coordinates may act non-linearly on the others.
+        """
+        if centring and centring.pays(points, weights):
+            scores = None if scores is None else centring.scores(points, scores)
+            centred = points * np.exp(centring.log_scales(points))
+            return replace(cls.fit(centred, weights, scores, None, scales), centring=centring)
         centre = weights.values @ points
         values = np.ascontiguousarray((points - centre).T)
         spread = np.sqrt(values**2 @ weights.values) + TINY
         values /= spread[:, None]
         if scores is not None:
             scores = np.ascontiguousarray((scores * spread).T)
-        hubs, scale_hubs = _find_hubs(values, scores, weights)
+        hubs, scale_hubs = _find_hubs(values, scores, weights, scales)
         order = np.array([*hubs, *(i for i in range(len(values)) if i not in hubs)])
         values = values[order]
         stages = []
@@ -76,9 +100,12 @@ class Transport:
 
     def to_base(self, points: Array) -> tuple[Array, Array]:
         """The Normal values, as (size, count), that give the points; and log |dx/dz|."""
+        log_volume = np.full(len(points), np.log(self.spread).sum())
+        if self.centring:
+            log_scales = self.centring.log_scales(points)
+            points, log_volume = points * np.exp(log_scales), log_volume - log_scales.sum(axis=1)
         values = ((points - self.centre) / self.spread).T[self.order]
         base = np.empty_like(values)
-        log_volume = np.full(len(points), np.log(self.spread).sum())
         for placed, rows in enumerate(_stage_rows(len(self.stages))):
             features, block = self._features(values[:placed]), values[rows]
             for layer in self.stages[placed]:
@@ -99,6 +126,9 @@ class Transport:
             values[self.order[rows]] = block
         values *= self.spread[:, None]
         values += self.centre[:, None]
+        if self.centring:
+            log_scales = self.centring.log_scales(values.T)
+            return values.T * np.exp(-log_scales), log_volume - log_scales.sum(axis=1)
         return values.T, log_volume
 
     def log_density(self, points: Array) -> Array:
@@ -168,13 +198,20 @@ def _fit_stage(
         if scores is None:
             correction = Conditional.fit(values, features, weights)
         else:
-            correction = Conditional.polish(values, whitening.root @ scores, features, weights)
+            scores = whitening.root @ scores
+            if rotated := Rotated.fit(values, scores, features, weights):
+                layers.append(rotated)
+                values = rotated.to_base(values, features)[0]
+                scores = rotated.axes @ (rotated.axes.T @ scores * rotated.inner.scale(features))
+            correction = Conditional.polish(values, scores, features, weights)
         layers.append(correction)
         values = correction.to_base(values, features)[0]
     return (*layers, Skew.fit(values, weights))
 
 
-def _find_hubs(values: Array, scores: Array | None, weights: Weights) -> tuple[list[int], int]:
+def _find_hubs(
+    values: Array, scores: Array | None, weights: Weights, scales: Array | None
+) -> tuple[list[int], int]:
     """The coordinates on which the others' residuals depend non-linearly, and how many curve."""
     most = min(len(values) - 1, int(weights.effective / POINTS_PER_HUB))
     if most < 1:
@@ -188,6 +225,8 @@ def _find_hubs(values: Array, scores: Array | None, weights: Weights) -> tuple[l
     residuals = _standardised(np.copysign(np.minimum(size, 5), scores), weights) * weights.values
     levels = _standardised(np.clip(values, -3, 3), weights)
     strength = (levels @ sizes.T) ** 2 + (_standardised(levels**2, weights) @ residuals.T) ** 2
+    if scales is not None:
+        strength[~np.isin(np.arange(len(values)), scales)] = 0
     hubs = _strongest(strength * weights.effective / 2, [], min(most, MOST_SCALE_HUBS))
     scale_hubs = len(hubs)
     if 0 < scale_hubs < most:
