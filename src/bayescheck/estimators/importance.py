@@ -8,11 +8,18 @@ from bayescheck.core.arrays import EPSILON, Array
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.estimators.target import graded, log_mean, pooled
-from bayescheck.estimators.weighing import Effort, Weighing, unseen_share, weight_findings
+from bayescheck.estimators.weighing import (
+    Effort,
+    Weighing,
+    unresolved_share,
+    unseen_share,
+    weight_findings,
+)
 
 
 def importance(weighing: Weighing, effort: Effort, notes: Iterable[Finding] = ()) -> Evidence:
     log_z, error = weighing.refine(_across_streams, effort)
+    error = float(np.hypot(error, unresolved_share(weighing)))
     remedy = 'Use method="smc", or "bridge" with posterior draws.'
     findings = [*weight_findings(weighing.log_weights, remedy), *notes]
     route = f"{weighing.log_weights.size:,} Sobol points from an adapted proposal"

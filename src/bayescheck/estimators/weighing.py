@@ -22,6 +22,7 @@ LARGEST_PARETO_K, K_OF_A_FINITE_VARIANCE = 0.7, 0.5
 UNEVEN = 0.05
 """The share of effective draws below which the tail makes nearly all of the weights' variance."""
 HARMLESS_WEIGHT = 25
+SLICE, HOPELESS = 64, 30.0
 
 DEFAULT_ERROR = 0.02
 DEFAULT_SECONDS = 4.0
@@ -147,6 +148,25 @@ def unseen_share(log_weights: Array) -> float:
     shape = max(np.fmin(_pareto_k(weights), 0.9), 0)
     # Half of a point's worth is in the scatter between the streams already.
     return float((weights.max() - 1) / weights.size * (1 / (1 - shape) - 0.5))
+
+
+def unresolved_share(weighing: Weighing) -> float:
+    """The mass that may lie in the tails of the scales, beyond where the proposal fits the rest.
+
+    Weights there are so uneven that their mean is nearly always too low, in all streams alike. So
+    the tail is taken to go on with the mean weight of the last slice that is resolved.
+    """
+    scales, cloud, share = weighing.target.scales, weighing.cloud, 0.0
+    log_weights = cloud.log_weights - log_mean(weighing.log_weights.ravel())
+    rows = np.flatnonzero(log_weights > -HOPELESS)
+    for column in () if scales is None or len(rows) < 8 * SLICE else scales:
+        ordered = log_weights[rows[np.argsort(cloud.points[rows, column])]]
+        for side in (ordered, ordered[::-1]):
+            for start in range(0, len(side) // 4, SLICE // 4):
+                if effective_count(part := side[start : start + SLICE]) > SLICE / 6:
+                    break
+            share += start / len(log_weights) * min(float(np.exp(log_mean(part))), 1.0)
+    return share
 
 
 def _pareto_k(weights: Array) -> float:

@@ -76,7 +76,7 @@ class Integrand:
             gradient,
             True,
             leaves,
-            leaves and _centring(density, leaves.columns),
+            _centring(density, leaves.columns) if leaves else None,
             scales if size > PATCH_UP_TO_SIZE and 0 < len(scales) <= MOST_SCALE_HUBS else None,
         )
 
