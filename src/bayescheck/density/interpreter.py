@@ -113,6 +113,11 @@ class Interpreter:
             inputs = [each.toarray() if sparse.issparse(each) else each for each in inputs]
         if isinstance(op, CAReduce) and not node.inputs[0].ndim:
             return inputs  # CAR sums a scalar along an axis, and relies on a rewrite to drop that.
+        if isinstance(op, Elemwise) and node.outputs[0].dtype == "float32":
+            # NumPy would take a function of booleans in half precision. And in single precision
+            # even a constant's rounding error shows, so it varies too.
+            wide = (_with_axis(each).astype(float) for each in inputs)
+            inputs = [Batch(np.broadcast_to(a, (*a.shape[:-1], self.count))) for a in wide]
         if Batch not in map(type, inputs):
             return self._performed(node, inputs)
         if isinstance(op, DimShuffle):

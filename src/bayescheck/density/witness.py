@@ -98,6 +98,9 @@ def confirm(density: Density, points: Array) -> Comparison:
 def confirm_values(density: Density, points: Array) -> None:
     """Raises `Mistranslated` unless each variable and Deterministic at `points` is PyTensor's."""
     graphs, faulty = density.graphs, []
+    if density.discrete.any():
+        # Outside its support, a count may be an index out of range.
+        points = points[np.isfinite(density.terms(density.factors)(points))]
     named = {v.name: graphs.free[v.name].rv for v in density.variables}
     named = {name: rv for name, rv in named.items() if graphs.free[name].transform}
     # A Deterministic that cannot be computed is refused when it is asked for.
