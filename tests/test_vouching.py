@@ -186,6 +186,9 @@ CONCAVE = {
         "y", pm.Gamma("r", 2, 1) * pt.exp(pm.Normal("b") * X), observed=X > 0
     ),
 }
+CONCAVE["counts"] = lambda: pm.NegativeBinomial(
+    "y", mu=pt.exp(pm.Normal("b") * X), alpha=2, observed=np.arange(5)
+)
 NOT_CONCAVE = {
     "heavy tails": lambda: pm.Cauchy("y", pm.Normal("m"), 0.1, observed=X),
     "product": lambda: pm.Normal("y", pm.Normal("a") * pm.Normal("b"), observed=X),

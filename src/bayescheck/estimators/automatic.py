@@ -55,7 +55,8 @@ def automatic(
     """`start` is a proposal that a named method has already fitted."""
     target = search.target
     if not target.smooth:
-        return smc.smc_evidence(target, search.replicates(rng), [], effort, rng)
+        # Its proposal's points are not whole numbers, so they are of no use to a caller.
+        return Found(smc.smc_evidence(target, search.replicates(rng), [], effort, rng).evidence)
     if start is None and draws is not None:
         start = proposal_from(search, draws, rng)
     adapted: Adapted | None

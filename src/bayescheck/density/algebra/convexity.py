@@ -58,7 +58,7 @@ def unproved(terms: Sequence[Term], starts: Collection[int] | None = None) -> li
         elif all(each is C.CONSTANT for each in given):
             known[node] = C.CONSTANT
         else:
-            found = _composed(node, given)
+            found = _composed(node, known)
             if node.low >= 0 and C.LOG_CONVEX in found:
                 found |= C.CONVEX
             known[node] = found
@@ -80,7 +80,22 @@ def _scaled(given: Curvature, factor: Node) -> Curvature:
     return given & C.LOG_AFFINE | (_mapped(given, _NEGATED) if factor.high <= 0 else C.UNKNOWN)
 
 
-def _composed(node: Node, given: list[Curvature]) -> Curvature:
+def _log_odds(a: Node, b: Node) -> Node | None:
+    """x, if a - b is log(sigmoid(x)) - log(sigmoid(-x)) or its negative, as in NegativeBinomial."""
+    first, second = _negated(a), _negated(b)
+    if first and second and first.op == second.op == "softplus":
+        for one, other in ((first, second), (second, first)):
+            if _negated(one.inputs[0]) is other.inputs[0]:
+                return other.inputs[0]
+    return None
+
+
+def _negated(node: Node) -> Node | None:
+    return node.inputs[1] if node.op == "mul" and node.inputs[0].equals(-1) else None
+
+
+def _composed(node: Node, known: dict[Node, Curvature]) -> Curvature:
+    given = [known[each] for each in node.inputs]
     first, last, common = given[0], given[-1], reduce(and_, given)
     positive = all(each.low >= 0 for each in node.inputs)
     match node.op:
@@ -90,6 +105,8 @@ def _composed(node: Node, given: list[Curvature]) -> Curvature:
             return reduce(and_, given[1:])
         case "add" | "sum" | "cumsum":
             return common & (C.AFFINE | C.LOG_CONVEX if positive else C.AFFINE)
+        case "sub" if odds := _log_odds(*node.inputs):
+            return C.AFFINE if C.AFFINE in known[odds] else C.UNKNOWN
         case "sub":
             return first & _mapped(last, _NEGATED)
         case "mul" | "div" if last is C.CONSTANT:
@@ -106,6 +123,8 @@ def _composed(node: Node, given: list[Curvature]) -> Curvature:
             return first & C.LOG_AFFINE | (C.CONVEX if convex else C.UNKNOWN)
         case "sqrt" | "pow" if positive and (node.op == "sqrt" or last is C.CONSTANT):
             return first & C.LOG_AFFINE
+        case "pow" if node.inputs[0].low >= 0 and last is C.CONSTANT and C.LOG_AFFINE in first:
+            return C.LOG_AFFINE
         case "log1p" if positive and C.LOG_CONVEX in first:
             return C.CONVEX
     return _mapped(common, _IMPLIED.get(node.op, {}))
