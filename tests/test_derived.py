@@ -192,6 +192,31 @@ def test_a_step_and_a_pole_in_groups():
         posterior.expect(lambda p: 1 / p["theta"][:, 0] ** 2)
 
 
+def test_a_step_in_groups_of_two():
+    x, y = np.array([-1.0, 0, 1, 2]), np.random.default_rng(0).integers(5, size=(4, 4))
+    with pm.Model():
+        a, b = pm.Normal("a", shape=(4, 1)), pm.Normal("b", shape=(4, 1))
+        pm.Binomial("y", 4, logit_p=a + b * x, observed=y)
+        posterior = bc.exact()
+    assert "two parameters" in posterior.method
+    a, b = np.meshgrid(*[np.arange(-500, 501) / 100] * 2)
+    chances = special.expit(a[..., None] + b[..., None] * x)
+    weights = stats.binom.pmf(y[0], 4, chances).prod(axis=-1) * np.exp(-(a**2 + b**2) / 2)
+    right = np.average((1 + np.sign(a - b)) / 2, weights=weights)
+    assert_chance(posterior.expect(lambda p: p["a"][:, 0, 0] > p["b"][:, 0, 0]), right, 1e-3)
+
+
+def test_moments_far_along_an_endless_support():
+    with pm.Model():
+        pm.Deterministic("finite", pt.exp(pm.Poisson("k", 3)))
+        pm.Deterministic("endless", 3.0 ** pm.Geometric("g", 0.5))
+        posterior = bc.exact()
+    first, second = np.exp(3 * np.expm1([1, 2]))
+    assert posterior["finite"].std() == pytest.approx(np.sqrt(second - first**2), rel=1e-5)
+    with pytest.raises(bc.NoExactAnswer, match="does not exist"):
+        posterior["endless"].mean()
+
+
 def test_only_a_pole_that_cannot_be_integrated_is_refused():
     with pm.Model():
         pm.Normal("y", pm.Normal("b", 0, 10), 1, observed=5.0)

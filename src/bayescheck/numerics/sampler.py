@@ -89,7 +89,7 @@ class Sampler:
             logs, margins = self._sketch(t) if self._sketch else (np.zeros(tries), np.inf)
             # A costly density is evaluated only where its sketch leaves the outcome in doubt.
             doubtful = ~(np.abs(logs - needed) > margins)
-            logs[doubtful] = self._log_target(t[doubtful])
+            logs[doubtful] = self._log_target(t[doubtful]) if doubtful.any() else 0.0
             kept = np.concatenate([kept, t[logs > needed]])
         return self._integral.chart.to_points(kept[:count])[0]
 

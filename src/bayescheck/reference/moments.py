@@ -1,6 +1,7 @@
 """Means and sds by quadrature, each confirmed or given a `Flaw`."""
 
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from bayescheck.numerics.lattice import Lattice
 from bayescheck.numerics.logspace import log_sum, representatives
 from bayescheck.numerics.quadrature import integrate
 from bayescheck.reference.conditional import Conditional
+from bayescheck.reference.enumeration import Enumeration
 from bayescheck.reference.flaws import Flaw, packed
 from bayescheck.reference.groups import Groups
 from bayescheck.reference.smoothness import black_boxes, is_plain
@@ -28,6 +30,7 @@ PROBES = np.geomspace(8, 700, 36)
 SECONDS_FOR_A_RERUN = 10.0
 MOST_SINGLE_RERUNS = 24
 NODES_CHECKED = 24
+MOST_WIDENINGS = 4
 # By the number of a grid's lines: the step to take across a kink, and the finest one.
 KINK_STEPS, FINEST_STEPS = {1: 0.04, 2: 0.2}, {1: 0.02, 2: 0.1}
 
@@ -118,9 +121,36 @@ def _line_step(conditional: Conditional) -> tuple[float, Array]:
         coarse, step = fine, step / 1.7
 
 
+def _widened(conditional: Conditional) -> tuple[Conditional, Array]:
+    """With endless supports summed as far as the moments need; and those that still grow."""
+    rule, growing = conditional.solution.rule, np.zeros((2, conditional.node.size), bool)
+    found = None
+    for _ in range(MOST_WIDENINGS):
+        layers = tuple(
+            copy(each) if isinstance(each, Enumeration) and each.windowed else each
+            for each in conditional.layers
+        )
+        grown = [new.refine() for new in layers if new not in conditional.layers]
+        wider = replace(conditional, layers=layers)
+        if not any(grown) or wider.footprint(0.7) > 2**25:
+            break
+        rows, shares = representatives(rule.weights, NODES_CHECKED)
+        points = rule.points[rows]
+        before = found or _Given(conditional, 0.7, DEPTHS[0]).averaged(points, shares)
+        found = _Given(wider, 0.7, DEPTHS[0]).averaged(points, shares)
+        # The mean goes by its own size too, as the sd may be growing without end.
+        allowed = EDGE_SHARE * np.array([np.minimum(before[1], np.abs(before[0]) + 1), before[1]])
+        growing = ~(np.abs(np.subtract(found, before)) <= allowed + 1e-14 * np.abs(before[0]))
+        if not growing.any():
+            break
+        conditional = wider
+    return conditional, growing
+
+
 @np.errstate(all="ignore")
 def moments(conditional: Conditional) -> Array:
     """As `flaws` describes."""
+    conditional, growing = _widened(conditional)
     integral, (step, resolved) = conditional.solution.integral, _line_step(conditional)
     points, weights = _live(_rule(conditional))
     for depth in DEPTHS:
@@ -133,6 +163,7 @@ def moments(conditional: Conditional) -> Array:
         heavy = np.array(ends) @ weights > EDGE_SHARE * scales
         if not heavy.any():
             break
+    heavy |= growing
     undefined = (~np.isfinite(means) & (weights > 1e-13)).any(axis=1)
     settled, infinite = np.tile(resolved, (2, 1)), np.zeros(result.shape, bool)
     if integral is not None:

@@ -52,7 +52,10 @@ def pole_orders(density: Density, node: Node, draws: Callable[[int], Array]) -> 
     middle = scanned[..., 1:-1]
     which, line, left = np.nonzero((middle > scanned[..., :-2]) & (middle >= scanned[..., 2:]))
     most = max(2**18 // max(len(scanned), density.size), LINES)
-    kept = np.argsort(np.abs(SCAN[left + 1]), kind="stable")[: min(most, 2048)]
+    # Each suspect's nearest peak comes before any one's second.
+    order = np.lexsort((np.abs(SCAN[left + 1]), which))
+    ranks = np.arange(len(order)) - np.searchsorted(which[order], which[order])
+    kept = order[np.argsort(ranks, kind="stable")[: min(most, 2048)]]
     if not len(kept):
         return orders
     which, line, rows = which[kept], line[kept], np.arange(len(kept))

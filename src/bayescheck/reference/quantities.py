@@ -224,7 +224,7 @@ class _Batch:
             if self.route is not None:
                 route = self.route.only(self.chosen)
                 return tables.of_conditional(route, self._discrete, self.node.size)
-            seconds = SECONDS_AMONG_MANY * (len(self.rows) / self.node.size) ** 0.5
+            seconds = SECONDS_AMONG_MANY * (len(self.rows) / self.node.size) ** 0.75
             mixed = may_have_atoms(self._own, self.owner.density.discrete)
             return tables.of_quasi(self.owner.quasi(self._own), self._discrete, mixed, seconds)
 

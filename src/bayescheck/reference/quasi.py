@@ -28,7 +28,7 @@ REPLICATES = 8
 # Standard errors that hold the truth 99 times in 100, by Student's t.
 COVERAGE = 3.5
 FEWEST_POWER, MOST_POWER = 11, 23
-MOST_JOINTLY_NORMAL = 64
+MOST_JOINTLY_NORMAL, MOST_PAIRS = 64, 32
 MOST_DIMENSIONS = 4096
 NUMBERS_AT_ONCE = 2**21
 GROUP_STEP = 0.4
@@ -105,21 +105,54 @@ def _upsampling(count: int, factor: int) -> tuple[Array, Array]:
     return spline(edges).T, spline(edges[1:] - 0.5 / factor).T
 
 
+def _fine_masses(shares: Array, width: int, factor: int) -> Array:
+    """From probabilities at the nodes of a grid, on the last `width` axes, those of finer cells."""
+    to_middles = _upsampling(shares.shape[-1], factor)[1]
+    # A gentle power of the density is as smooth as its log, and stays level where that falls away.
+    masses = shares ** (1 / 32) @ to_middles
+    masses = (to_middles.T @ masses if width == 2 else masses).clip(1e-9) ** 32
+    for axis in range(-width, 0):
+        # Spreading a mass evenly over its cell adds variance, which this takes back.
+        masses = (masses - np.diff(masses, 2, axis, prepend=0, append=0) / 24).clip(0)
+    return masses
+
+
 def _continuous(layer: Groups, groups: Array, points: Array, uniform: Array) -> Array:
     placed, shares = layer.expanded(points, GROUP_STEP, 1.5)
-    columns, factor = layer.members[groups, 0], 64 if len(points) == 1 else 8
-    to_edges, to_middles = _upsampling(len(shares), factor)
-    # A gentle power of the density is as smooth as its log, and stays level where that falls away.
-    masses = (shares[:, groups].T ** (1 / 32) @ to_middles).clip(1e-9) ** 32
-    below, levels = _stacked(masses, uniform)
-    edges = np.moveaxis(placed[:, :, columns], 0, -1) @ to_edges
+    columns = layer.members[groups, 0]
+    below, levels = _stacked(_fine_masses(shares[:, groups].T, 1, 8), uniform)
+    edges = np.moveaxis(placed[:, :, columns], 0, -1) @ _upsampling(len(shares), 8)[0]
     filled = _repeated(points, uniform)
     filled[:, columns] = np.interp(levels, below, edges.ravel()).reshape(len(uniform), -1)
     return filled
 
 
+def _pairs(layer: Groups, groups: Array, points: Array, uniform: Array) -> Array:
+    """The grid's first axis by its marginal, and then the second given the first."""
+    placed, shares = layer.expanded(points, 1.5 * GROUP_STEP, 0.5)
+    side, columns = math.isqrt(len(shares)), layer.members[groups]
+    masses = _fine_masses(shares[:, groups].T.reshape(len(points), -1, side, side), 2, 4)
+    cells, first, second = masses.shape[-1], *np.split(uniform, 2, axis=1)
+    below, levels = _stacked(masses.sum(axis=-1), first)
+    down = np.interp(levels, below, np.arange(len(below)))
+    owner, row = np.divmod(down.astype(int), cells + 1)
+    below = _stacked(masses.reshape(1, -1, cells), second[:, :1])[0]
+    levels = owner * cells + row.clip(max=cells - 1) + second.reshape(*owner.shape[:2], -1)
+    across = np.interp(levels, below, np.arange(len(below))) % (cells + 1) + owner * (cells + 1)
+    # A value is the sum of one term for each axis.
+    values = np.moveaxis(placed[:, :, columns], (0, 3), (3, 0)).reshape(2, -1, side, side)
+    centre, to_edges = values[..., side // 2, side // 2, None], _upsampling(side, 4)[0]
+    terms = values[..., side // 2] @ to_edges, (values[..., side // 2, :] - centre) @ to_edges
+    filled, places = _repeated(points, uniform), np.arange(terms[0][0].size)
+    for k in range(2):
+        parts = zip((down, across), terms, strict=True)
+        drawn = sum(np.interp(at, places, term[k].ravel()) for at, term in parts)
+        filled[:, columns[:, k]] = np.reshape(drawn, (len(uniform), -1))
+    return filled
+
+
 def _stage(layer: Layer, used: Array, apart: bool) -> Stage:
-    """With `apart`, no element needs two of the layer's values, and one dimension serves all."""
+    """With `apart`, no element needs two groups or two values of a block: all share dimensions."""
     groups = np.flatnonzero(used @ layer.membership)
     places = np.flatnonzero(used[layer.columns]) if isinstance(layer, Gaussian) else groups
     count, dimensions = len(places), 1 if apart else len(places)
@@ -132,6 +165,9 @@ def _stage(layer: Layer, used: Array, apart: bool) -> Stage:
     if isinstance(layer, Groups) and layer.width == 1 and dimensions <= MOST_DIMENSIONS:
         cost, held = 3 * layer.cost + 1e-5 * count, 3 * layer.footprint + 400 * count
         return Stage(partial(_continuous, layer, groups), dimensions, cost, held)
+    if isinstance(layer, Groups) and count <= MOST_PAIRS:
+        cost, held = 4 * layer.cost + 3e-4 * count, 4 * layer.footprint + 20_000 * count
+        return Stage(partial(_pairs, layer, groups), 2 * dimensions, cost, held)
     return Stage.at_random(layer.drawn, 3 * layer.cost)
 
 
@@ -142,7 +178,9 @@ def stages_for(solution: Solution, node: Node) -> list[Stage]:
     used = uses.sum(axis=0) > 0
     for layer in reversed(solution.layers):
         if len(groups := np.flatnonzero(used @ layer.membership)):
-            apart = not stages and np.diff(uses[:, layer.members.ravel()].indptr).max() == 1
+            gaussian = isinstance(layer, Gaussian)
+            within = uses[:, layer.members[0]] if gaussian else uses @ layer.membership
+            apart = not stages and np.diff(within.tocsr().indptr).max() == 1
             stages.append(_stage(layer, used, apart))
             used = used | (layer.depends[groups].sum(axis=0) > 0)
     return stages[::-1]
@@ -189,8 +227,8 @@ class Quasi:
         self._program = Program([node])
         self._solution = solution if solution is not None and solution.outer.size else None
         self._globals = self._solution.outer.size if self._solution else 0
-        inner = self._program.cost + 1e-8 * node.size + 3e-9 * size + 2e-8
-        inner += 4e-8 * stages[-1].dimensions if stages else 0
+        inner = self._program.cost + 4e-8 * node.size + 5e-9 * size + 2e-8
+        inner += 8e-8 * stages[-1].dimensions if stages else 0
         # With no global parameters, the first stage has one point to work on.
         outer = sum(
             each.cost for each in stages[bool(not self._globals and stages[0].dimensions) :]
@@ -257,12 +295,10 @@ class Quasi:
             short = float(np.nan_to_num(errors[:wanted] / goal, nan=0.0, posinf=1e3).max())
             # What looks constant may be a rare event.
             short = max(short, 8.0 * (power < 17 and not found[1].all()))
-            # Sobol points gain at best in proportion to their number.
-            if (
-                power >= most
-                or short <= 1
-                or (goal == accuracy and power >= 17 and short > 2 ** (most - power + 1))
-            ):
+            # At best Sobol points gain in proportion to their number, and draws as its root.
+            rate = 1 if all(each.dimensions for each in self._stages) else 0.5
+            hopeless = goal == accuracy and short > 2 ** (rate * (most - power) + 1)
+            if power >= most or short <= 1 or (hopeless and power >= 14 and found[1].all()):
                 return found
             power = min(power + math.ceil(math.log2(short) + 0.7), cheap if power < cheap else most)
 
