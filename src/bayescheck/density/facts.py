@@ -10,6 +10,7 @@ from pytensor.graph import Constant, ancestors
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.journal import digest
+from bayescheck.density import witness
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.program import Program
 from bayescheck.density.density import Density
@@ -42,6 +43,7 @@ def rules_out_its_data(density: Density, probes: Array) -> bool:
     """
     if np.isfinite(density.log_density(probes)).any():
         return False
+    witness.witnessed(density, lambda: witness.confirm(density, probes))
     zero = [name for name in density.factors if np.isneginf(density.evaluate([name], probes)).all()]
     for name in zero:
         _require_valid_parameters(density, name)

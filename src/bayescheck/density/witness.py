@@ -82,6 +82,17 @@ def from_prior(density: Density, count: int = 0) -> Array:
     return density.starts(count or affordable(density), np.random.default_rng(2))
 
 
+def among(density: Density, draws: Array) -> Array:
+    """As many of some posterior draws as are compared: central, extreme and random ones."""
+    draws = draws[np.isfinite(draws).all(axis=1)]
+    if len(draws) <= (count := affordable(density)):
+        return draws
+    ranks = np.abs(draws - np.median(draws, axis=0)) / (np.ptp(draws, axis=0) + 1e-300)
+    central, ends = ranks.sum(axis=1).argmin(), np.ravel([draws.argmin(0), draws.argmax(0)], "F")
+    rows = [central, *ends[: count // 2], *np.random.default_rng(0).choice(len(draws), count)]
+    return draws[rows[:count]]
+
+
 def confirm(density: Density, points: Array) -> Comparison:
     """Raises `Mistranslated` unless the log density at `points` is PyMC's."""
     comparison = Comparison(density, density.factors, points)

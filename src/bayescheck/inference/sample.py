@@ -12,6 +12,7 @@ import xarray as xr
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.progress import progress
 from bayescheck.core.seeds import RandomSeed, generator
+from bayescheck.density import witness
 from bayescheck.density.datatree import to_datatree
 from bayescheck.density.density import Density
 from bayescheck.inference.particle_runs import sample_pymc_smc, sample_sir, sample_smc
@@ -66,8 +67,16 @@ def draw(
     options = {k: v for k, v in options.items() if v is not None and k not in unused}
     started = time.perf_counter()
     own_bar = method in ("nuts", "pymc-smc")
-    with progress(method.upper(), None, progressbar and not own_bar), np.errstate(all="ignore"):
+
+    def confirmed() -> Run:
         run = SAMPLERS[method](density, generator(random_seed), progressbar, **options)
+        points = witness.among(density, run.points.reshape(-1, density.size))
+        witness.confirm(density, points)
+        witness.confirm_values(density, points)
+        return run
+
+    with progress(method.upper(), None, progressbar and not own_bar), np.errstate(all="ignore"):
+        run = witness.witnessed(density, confirmed)
     attrs = {"sampler": method, "sampling_time": time.perf_counter() - started, **run.attrs}
     if isinstance(random_seed, Integral):
         attrs["random_seed"] = int(random_seed)
