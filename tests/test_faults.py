@@ -279,13 +279,32 @@ def kronecker_normal():
 
 
 @case
+def latent_kronecker_normal():
+    a, y = np.array([[1, 0.3], [0.3, 1]]), np.arange(4.0) / 3
+    pm.Normal("y", pm.KroneckerNormal("z", np.zeros(4), covs=[a, 2 * a]), observed=y)
+    return stats.multivariate_normal.logpdf(y, cov=np.kron(a, 2 * a) + np.eye(4))
+
+
+@case
+def custom_count_with_a_distant_value():
+    def logp(n):
+        return pt.switch(pt.eq(n, 3) | pt.eq(n, 5000), np.log(0.5), -np.inf)
+
+    pm.Normal("y", pm.CustomDist("n", logp=logp, dtype="int64") / 5000, observed=0.5)
+    return summed([3, 5000], np.log(0.5), lambda n: NORMAL(0.5, n / 5000))
+
+
+@case
 def dot_product_with_dims():
-    x, y = np.random.default_rng(0).normal(size=(5, 2)), np.linspace(-1, 1, 5)
-    pm.modelcontext(None).add_coords({"row": range(5), "term": range(2)})
-    b = pmd.Normal("b", dims="term")
-    mean = pmd.Data("x", x, dims=("row", "term")).dot(b)
-    pmd.Normal("y", mean, 1, observed=as_xtensor(y, dims=("row",)))
-    return stats.multivariate_normal.logpdf(y, cov=x @ x.T + np.eye(5))
+    x, y = np.random.default_rng(0).normal(size=(3, 3)), np.linspace(-1, 1, 9).reshape(3, 3)
+    pm.modelcontext(None).add_coords({"row": range(3), "term": range(3), "outcome": range(3)})
+    b = pmd.Normal("b", dims=("term", "outcome"))
+    mean = pmd.Deterministic("mean", b.dot(as_xtensor(x.T, dims=("term", "row"))))
+    pmd.Normal("y", mean, 1, observed=as_xtensor(y, dims=("outcome", "row")))
+    covariance = x @ x.T + np.eye(3)
+    fitted = x @ x.T @ np.linalg.solve(covariance, y[0])
+    assert bc.exact()["mean[0, 1]"].mean() == pytest.approx(fitted[1])
+    return stats.multivariate_normal.logpdf(y, cov=covariance).sum()
 
 
 @case
@@ -298,32 +317,33 @@ def scan_of_a_random_length():
     return uniform_count(1, 6, mean, lambda k: 1.5**k, 4.0)
 
 
-def unix_regression():
-    rng = np.random.default_rng(0)
-    t = 1.7e9 + np.sort(rng.uniform(0, 3600, 50))
-    y = 2 + 1e-3 * (t - t[0]) + rng.normal(0, 0.5, 50)
-    pm.Normal("y", pm.Flat("a") + pm.Flat("b") * t, pm.HalfFlat("s"), observed=y)
-    centred = t - t.mean()
-    slope = centred @ y / (centred @ centred)
-    squares = np.sum((y - y.mean() - slope * centred) ** 2)
-    return slope, np.sqrt(squares / (50 - 5) / (centred @ centred))
-
-
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 @pytest.mark.parametrize("name", CASES)
 def test_the_evidence_is_right(name):
     with pm.Model() as model:
         expected = CASES[name]()
-    found = bc.exact(model).evidence
+    posterior = bc.exact(model)
+    assert not posterior.density.compiled
+    found = posterior.evidence
     assert found.log_z == pytest.approx(expected, abs=found.error + 6e-8)
     assert found.error < 2e-4
 
 
-def test_a_regressor_in_unix_seconds_loses_no_digits():
+@pytest.mark.parametrize("span", [60, 3600])
+@pytest.mark.parametrize("known_sd", [True, False])
+def test_a_regressor_in_unix_seconds_loses_no_digits(span, known_sd):
+    rng, count = np.random.default_rng(0), 50
+    t, others = 1.7e9 + rng.uniform(0, span, count), rng.normal(size=(count, 8))
+    y = 2 + (t - t[0]) / span + rng.normal(0, 0.5, count)
     with pm.Model():
-        mean, sd = unix_regression()
+        mean = pm.Flat("a") + pm.Flat("b") * t + others @ pm.Flat("c", shape=8)
+        pm.Normal("y", mean, 0.5 if known_sd else pm.HalfFlat("s"), observed=y)
         slope = bc.exact()["b"]
-    assert (slope.mean(), slope.std()) == pytest.approx((mean, sd), abs=1e-5 * sd)
+    design = np.column_stack([t - t.mean(), np.ones(count), others])
+    fitted, [squares] = np.linalg.lstsq(design, y)[:2]
+    variance = 0.25 if known_sd else squares / (count - 10 - 3)
+    sd = np.sqrt(variance * np.linalg.inv(design.T @ design)[0, 0])
+    assert (slope.mean(), slope.std()) == pytest.approx((fitted[0], sd), abs=1e-5 * sd)
 
 
 def test_a_result_keeps_the_arrays_that_it_was_given():

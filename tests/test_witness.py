@@ -48,6 +48,12 @@ def test_a_mistranslated_factor_is_left_to_pytensor(wrong_tanh, fault):
     assert posterior.evidence.log_z == pytest.approx(expected, abs=1e-8)
 
 
+def test_a_translation_that_raises_is_left_to_pytensor(monkeypatch):
+    monkeypatch.setitem(pointwise.KERNELS, "tanh", lambda x: np.tanh(x).reshape(2))
+    model, expected = saturating()
+    assert bc.exact(model).evidence.log_z == pytest.approx(expected, abs=1e-8)
+
+
 def test_a_state_that_a_fault_leaves_without_mass_is_seen(wrong_tanh):
     wrong_tanh(36.5, 37.5, shift=5.0)
     with pm.Model():

@@ -12,6 +12,7 @@ from pytensor.scalar import ScalarOp
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.xtensor.basic import XOp
 from scipy import sparse
 
 from bayescheck.core.arrays import Array
@@ -53,6 +54,8 @@ _COMPOSED: dict[str, Callable[..., Node]] = {
 def lowered(node: Any, inputs: list[Node]) -> list[Node] | None:
     """The outputs of the PyTensor `Apply` node, or None if it has no batched form here."""
     op, name = node.op, name_of(node.op)
+    if isinstance(op, XOp):
+        return None  # It matches axes by name, unlike its namesake on plain tensors.
     if isinstance(op, Blockwise):
         core = name_of(op.core_op)
         settled = all(each.fixed for each in inputs) and core != "Cholesky"

@@ -52,7 +52,7 @@ class Mistranslated(NoExactAnswer):
 def witnessed[Answer](density: Density, compute: Callable[[], Answer]) -> Answer:
     """`compute()`, started again with any part that proves mistranslated left to PyTensor.
 
-    A refusal may come of a mistranslation too, so it stands only if PyMC agrees on the density.
+    A refusal or an error may come of a mistranslation too, and stands only if PyMC agrees with us.
     """
     while True:
         try:
@@ -60,7 +60,7 @@ def witnessed[Answer](density: Density, compute: Callable[[], Answer]) -> Answer
                 return compute()
             except Mistranslated:
                 raise
-            except BayescheckError:
+            except (BayescheckError, *REJECTIONS):
                 confirm(density, from_prior(density))
                 raise
         except Mistranslated as fault:
@@ -96,12 +96,12 @@ def among(density: Density, draws: Array) -> Array:
 def confirm(density: Density, points: Array) -> Comparison:
     """Raises `Mistranslated` unless the log density at `points` is PyMC's."""
     comparison = Comparison(density, density.factors, points)
-    if comparison.agrees(density.terms(density.factors)(points)):
+    if comparison.agrees(_our_sum(density, density.factors, points)):
         return comparison
     faulty = [
         name
         for name in density.factors
-        if not Comparison(density, [name], points).agrees(density.terms([name])(points))
+        if not Comparison(density, [name], points).agrees(_our_sum(density, [name], points))
     ]
     raise Mistranslated(set(faulty) - density.compiled or density.factors)
 
@@ -120,13 +120,24 @@ def confirm_values(density: Density, points: Array) -> None:
     for name, graph in named.items():
         if density.lower.is_compiled(graphs.free[name].backward if name in graphs.free else graph):
             continue
-        ours = Program([density.node(name)])(points)[0].astype(float)
+        ours = np.full((1, len(points)), np.nan)
+        with suppress(*REJECTIONS):
+            ours = Program([density.node(name)])(points)[0].astype(float)
         if not _Reference(
             density, [graph], _above(density, graphs.reads(graph)), points, summed=False
         ).agrees(ours):
             faulty.append(name)
     if faulty:
         raise Mistranslated(faulty)
+
+
+def _our_sum(density: Density, factors: Sequence[str], points: Array) -> Array:
+    try:
+        return density.terms(factors)(points)
+    except BayescheckError:
+        raise
+    except REJECTIONS:
+        return np.full(len(points), np.nan)
 
 
 def _above(density: Density, factors: Iterable[str]) -> set[str]:

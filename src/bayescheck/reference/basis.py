@@ -2,6 +2,9 @@
 
 A running sum of steps ties each step to all later data, and a ZeroSumNormal ties each effect to
 all others. In terms of the running sums themselves, only neighbours meet.
+
+Nearly collinear predictors, such as an intercept and a time in Unix seconds, are made orthogonal,
+since the precision matrix would square their condition number.
 """
 
 import math
@@ -9,14 +12,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
+from bayescheck.core.arrays import Array
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.nodes import Node
 from bayescheck.density.algebra.program import Program
 from bayescheck.density.density import Variable
 
 SHORTEST = 24
+WORST_CONDITION = 1e3
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,36 @@ class Basis:
             sum(part.log_determinant for part in parts),
             {old: new for part in parts for old, new in part.replacements.items()},
         )
+
+    def orthogonal(
+        self, variables: list[Variable], places: Array, design: Array, outputs: list[Node]
+    ) -> Basis:
+        """With `variables`, at `places` in the block, recombined if their `design` needs that."""
+        lengths = np.linalg.norm(design, axis=0)
+        if len(design) < len(places) or not (np.isfinite(lengths).all() and lengths.all()):
+            return self
+        factor = np.linalg.qr(design / lengths, mode="r")
+        pivots = np.abs(np.diag(factor))
+        # A smaller pivot is rounding error, left of columns that are exactly collinear.
+        if not 1e-13 < pivots.min() < 1 / WORST_CONDITION:
+            return self
+        inverse = linalg.solve_triangular(factor, np.eye(len(factor))) / lengths[:, None]
+        y = nodes.concat(nodes.columns(each.columns, (len(each.indices),)) for each in variables)
+        x, columns = (
+            nodes.linear(inverse, y, y.shape),
+            np.concatenate([v.indices for v in variables]),
+        )
+        replacements = {
+            node: nodes.gather(
+                x, np.searchsorted(columns, node.detail.start) + nodes.positions(node.shape)
+            )
+            for node in nodes.ordered(outputs)
+            if node.op == "columns" and node.detail.start in columns
+        }
+        matrix = sparse.lil_array(self.matrix)
+        matrix[np.ix_(places, places)] = inverse
+        log_determinant = self.log_determinant - float(np.log(pivots * lengths).sum())
+        return Basis(matrix.tocsr(), log_determinant, self.replacements | replacements)
 
 
 def _for_variable(variable: Variable, used: list[Node]) -> Basis:

@@ -21,6 +21,8 @@ from bayescheck.numerics.arrow import Arrow, Factors
 from bayescheck.reference.basis import Basis
 from bayescheck.reference.pool import Collector, Layer, Pool, Redraw
 
+MOST_RECOMBINED, LARGEST_DESIGN = 64, 2**22
+
 
 def quadratic_variables(terms: tuple[Term, ...], variables: list[Variable]) -> list[Variable]:
     """As many parameters as can be had in which, together, every term is at most quadratic."""
@@ -169,7 +171,7 @@ class Gaussian(Layer):
         self._gradient = Program([nodes.flat(pulled[leaf]) for leaf in self._leaves])
         found = list(self._find_products(degree))
         sides = [side for _, *pair in found for side in pair]
-        self.basis = Basis.of(sides, block)
+        self.basis = self._conditioned(Basis.of(sides, block), sides)
         rewritten = iter(substituted(sides, self.basis.replacements))
         self._products = [
             _Product(weight, [next(rewritten) for _ in pair], pool, self.columns)
@@ -185,6 +187,25 @@ class Gaussian(Layer):
             sparse.vstack([nothing, *(p.pattern for p in self._products)], "csr")
         )
         self._seeds: Array | None = None
+
+    def _conditioned(self, basis: Basis, sides: list[Node]) -> Basis:
+        """Only the smaller variables are recombined, which leaves group effects sparse."""
+        moved = [each.detail for each in basis.replacements if each.op == "columns"]
+        small = sorted((v for v in self.block if v.columns not in moved), key=lambda v: v.node.size)
+        most = min(MOST_RECOMBINED, LARGEST_DESIGN // (sum(each.size for each in sides) + 1))
+        small = small[: np.searchsorted(np.cumsum([len(v.indices) for v in small]), most, "right")]
+        small.sort(key=lambda each: each.columns.start)
+        if sum(len(each.indices) for each in small) < 2 or not sides:
+            return basis
+        places = np.flatnonzero(np.isin(self.columns, np.concatenate([v.indices for v in small])))
+        size, directions = (
+            self.pool.dependence.size,
+            np.equal.outer(np.arange(len(self.columns)), places),
+        )
+        with np.errstate(all="ignore"):
+            slopes = Slopes(sides, self.block, size)(np.zeros((1, size)), 1.0 * directions[None])
+        outputs = [*sides, *(each.node for each in small)]
+        return basis.orthogonal(small, places, np.vstack(slopes)[..., 0], outputs)
 
     def degrees(self, outputs: list[Node]) -> dict[Node, float]:
         return degrees(outputs, {each.columns.start for each in self.block})

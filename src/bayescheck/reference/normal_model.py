@@ -26,6 +26,8 @@ from bayescheck.reference.outer import Outer
 from bayescheck.reference.plans import whole
 
 LARGEST_NAMED_BLOCK = 2000
+# The rounding of the block's factors is also the relative error of its sds.
+LARGEST_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -130,12 +132,13 @@ class _NormalModel:
         log_z = float(self.outer.log_density(point)[0] - log_posterior)
         if not math.isfinite(log_z):
             return None
-        error = self.outer.rounding(point[0])
+        rounding = 0.0
         for layer in self.layers:
-            error += float(layer.errors(self.outer.widened(point), lambda at, _: at)[0])
+            rounding += float(layer.errors(self.outer.widened(point), lambda at, _: at)[0])
             families |= self._block_families(layer)
+        error = rounding + self.outer.rounding(point[0])
         ordered = {each.name: families[each.name] for each in self.density.variables}
-        if not (error < 1e-3 and self._confirmed(log_z, error)):
+        if not (rounding < LARGEST_ROUNDING and error < 1e-3 and self._confirmed(log_z, error)):
             return None
         return ClosedForm(self.density.factors, log_z, error, ordered, self._draw)
 
