@@ -42,7 +42,8 @@ def stop(*_):
 
 def marginals_and_draws(exact):
     for label in exact.free_labels:
-        exact[label].ppf(0.5), exact[label].mean()
+        with suppress(bc.NoExactAnswer):  # A mean may not exist.
+            exact[label].ppf(0.5), exact[label].mean()
     return exact.sample(1000, chains=4, random_seed=1)
 
 

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -131,7 +132,8 @@ def measure(name, side):
     solved = time.perf_counter()
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     for label in posterior.labels:
-        posterior[label].ppf(0.5), posterior[label].mean()
+        with suppress(bc.NoExactAnswer):  # A mean may not exist.
+            posterior[label].ppf(0.5), posterior[label].mean()
     posterior.sample(4000, random_seed=0)
     return {
         "seconds": solved - start,

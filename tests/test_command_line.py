@@ -55,8 +55,7 @@ CHECK = {"samplers": ["smc"]}
 def model(data):
     normal = bambi.Prior("Normal", mu=0, sigma=3)
     regression = bambi.Model("y ~ x", data, priors={"Intercept": normal, "x": normal, "sigma": 1})
-    regression.build()
-    return regression.backend.model
+    return regression
 """
 FLAT = """
 import pymc as pm

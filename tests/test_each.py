@@ -279,4 +279,6 @@ def test_an_index_out_of_range_is_that_rows_problem():
     assert table["effect[0]_mean"].tolist() == pytest.approx(
         [0.5, np.nan, np.nan, 0.25], nan_ok=True
     )
-    assert table["problem"].iloc[1:3].str.contains("ind").all()
+    assert (
+        table["problem"].iloc[1:3].str.contains("cannot be computed with these data: index").all()
+    )

@@ -152,3 +152,10 @@ def test_truncated_draws_are_refused_with_the_cause(saved_draws):
         path.write_bytes(ours[:length])
         with pytest.raises(bc.BayescheckError, match=r"a\.nc is truncated"):
             files.write(saved_draws)
+
+
+def test_an_exact_posterior_alone_is_one_result_and_not_a_list_of_labels(tmp_path):
+    with pm.Model():
+        pm.Binomial("y", 10, pm.Beta("chance", 1, 1), observed=3)
+        path = bc.report(bc.exact(), tmp_path / "exact.html")
+    assert "Beta(4, 8)" in path.read_text()

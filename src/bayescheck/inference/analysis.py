@@ -175,10 +175,9 @@ class Analysis:
                 )
             numbers, errors = self._sampled_numbers(draws, labels, tails)
         if empty := [k for k, line in zip(labels, numbers, strict=True) if np.isnan(line).any()]:
-            problems.append(
-                f"Summaries of {', '.join(empty[:5])} that do not exist, or whose tails are too "
-                "heavy to confirm them, are left empty."
-            )
+            notes = self.exact.moment_notes(empty[:5]) if self.exact else {}
+            reason = " ".join(notes.values()) or "They do not exist, or their tails are too heavy."
+            problems.append(f"Summaries of {', '.join(empty[:5])} are left empty. {reason}")
         for label, line, line_errors in zip(labels, numbers, errors, strict=True):
             names = [f"{label}_{each}" for each in STATISTICS]
             row |= zip(names, map(float, line), strict=False)

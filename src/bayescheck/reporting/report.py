@@ -45,7 +45,7 @@ def _titled(results: object) -> list[tuple[str, Result]]:
     if isinstance(results, Mapping) and type(results).__name__ != "DataTree":
         given = [(str(name), each) for name, each in results.items()]
     else:
-        many = isinstance(results, Iterable) and not isinstance(results, str | Mapping)
+        many = isinstance(results, Iterable) and not isinstance(results, str | Mapping | Result)
         given = [(title_of(each), each) for each in (results if many else [results])]  # type: ignore[attr-defined]
     strays = [f"a {type(each).__name__}" for _, each in given if not isinstance(each, Result)]
     if strays or not given:

@@ -128,6 +128,7 @@ class ModelFile:
         """The file's PyMC model."""
         import pymc as pm
 
+        from bayescheck.density.bambi_models import as_pymc, is_bambi
         from bayescheck.studies.observations import whole_counts_only
 
         known = self.setting_names
@@ -138,11 +139,11 @@ class ModelFile:
             )
         with self.blamed(), whole_counts_only():
             model = self._builder(_copy(data), **settings)
+            model = as_pymc(model) if is_bambi(model) else model
         if not isinstance(model, pm.Model):
             raise ModelFileError(
-                f"model() in {self.path} returned {type(model).__name__!r}, not a pm.Model. "
-                "End it with `return model`; for a Bambi model, call `model.build()` and return "
-                "`model.backend.model`."
+                f"model() in {self.path} returned {type(model).__name__!r}, not a pm.Model or a "
+                "bambi.Model. End it with `return model`."
             )
         return model
 

@@ -88,7 +88,7 @@ def _exact_curve(marginal: Any) -> tuple[Array, Array, bool]:
     low, high = marginal.ppf([0.001, 0.999])
     grid = np.linspace(low, high, 300)
     if marginal.discrete:
-        grid = np.unique(grid.round())
+        grid = marginal.atoms[(low <= marginal.atoms) & (marginal.atoms <= high)]
         return grid, marginal.pmf(grid), True
     return grid, marginal.pdf(grid), False
 
