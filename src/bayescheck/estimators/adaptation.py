@@ -210,7 +210,10 @@ def _refit_part(proposal: Proposal, cloud: Cloud, alone: bool) -> Proposal:
         log_weights = np.minimum(log_weights, log_mean(log_weights) + HEAVIEST_FITTED)
     if isinstance(proposal, Neck):
         return proposal.refitted(cloud.reweighted(log_weights))
-    if cloud.scales is not None and effective_count(cloud.log_weights) < UNEVEN_FIT * count:
+    if (
+        cloud.scales is not None
+        and 4 * size < effective_count(cloud.log_weights) < UNEVEN_FIT * count
+    ):
         # A fit is poorest in the tails of the scales, so those get more than their share.
         weights, scales = special.softmax(log_weights), cloud.points[:, cloud.scales]
         squares = (scales - weights @ scales) ** 2

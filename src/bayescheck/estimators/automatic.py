@@ -99,7 +99,8 @@ def _from_modes(search: Search, rng: np.random.Generator) -> Adapted | None:
     if start.efficiency == 0 or (funnel and not start.settled):
         return None
     adapted = adapt(target, start.proposal, rng, ROUNDS)
-    return adapted if adapted.settled else None
+    no_more_mass = start.settled and adapted.log_z < start.log_z + 0.3
+    return adapted if adapted.settled or no_more_mass else None
 
 
 def _weighed(weighing: Weighing, draws: Draws | None, effort: Effort) -> Evidence:
