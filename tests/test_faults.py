@@ -11,6 +11,7 @@ from scipy import integrate, special, stats
 
 import bayescheck as bc
 from bayescheck.density.density import Density
+from bayescheck.inference.prior import normalise
 
 CASES = {}
 NORMAL = stats.norm.logpdf
@@ -409,3 +410,37 @@ def test_nan_is_refused_however_many_overflows_came_before():
         assert density.log_density(np.array([[800.0]]))[0] == -np.inf
     with pytest.raises(bc.BayescheckError, match="'y' is NaN at a = -950"):
         density.log_density(np.array([[800.0]] * 300 + [[-950.0]]))
+
+
+def test_a_changed_array_changes_the_next_result_and_not_the_last():
+    x, y = np.array([[1.0, 2, 3]]), np.array([1.0, 3, 4])
+    with pm.Model() as model:
+        pm.Laplace("y", (pt.as_tensor(x).T * pm.Normal("b"))[:, 0] + pt.log(x[0]), 1, observed=y)
+
+    def log_z():
+        return integrated(
+            lambda b: NORMAL(b) + stats.laplace.logpdf(y, x[0] * b + np.log(x[0])).sum(), -9, 9
+        )
+
+    first, median, before = bc.exact(model), bc.exact(model)["b"].median(), log_z()
+    x *= 5
+    assert bc.exact(model).evidence.log_z == pytest.approx(log_z(), abs=1e-6)
+    assert first.evidence.log_z == pytest.approx(before, abs=1e-6)
+    assert first["b"].median() == median
+
+
+@pytest.mark.parametrize("method", ["importance", "smc"])
+def test_estimators_leave_out_the_prior_mass_of_an_invalid_covariance(method):
+    with pm.Model():
+        expected = covariance_that_can_be_invalid()
+        found = bc.evidence(method=method, random_seed=0)
+    assert found.reliable
+    assert found.log_z == pytest.approx(expected, abs=4 * found.error)
+
+
+def test_an_invalid_parameter_is_counted_where_its_mass_cannot_be_integrated():
+    with pm.Model():
+        r = pm.Uniform("r", 0, 2)
+        pm.MvStudentT("z", nu=5, mu=np.zeros(9), scale=(1 - r) * np.eye(9) + r)
+        _, log_mass, error = normalise(Density.of())
+    assert log_mass == pytest.approx(np.log(0.5), abs=4 * error)

@@ -116,3 +116,13 @@ def test_ours_stands_where_pymc_underflows_and_nothing_is_compiled(monkeypatch):
     x = points[:, 0]
     expected = stats.norm.logpdf(x) + special.log_expit(-x) + special.log_ndtr(x)
     np.testing.assert_allclose(density.log_density(points), expected, rtol=1e-12)
+
+
+def test_a_zero_likelihood_is_not_claimed_where_pymc_stabilises_its_graph(monkeypatch):
+    monkeypatch.delitem(pointwise._ONE_PLUS, (1, "erf"))
+    y = [0.1, 0.5, 1.2, 0.8, -3]
+    with pm.Model():
+        pm.SkewNormal("y", mu=pm.Normal("mu", 0, 0.05), sigma=1, alpha=15, observed=y)
+        posterior = bc.exact()
+    assert posterior.density.compiled == {"y"}
+    assert posterior.evidence.log_z == pytest.approx(-661.7744493, abs=1e-6)

@@ -52,8 +52,8 @@ class Density:
 
     One thing differs from PyMC: a circular variable's one period is stretched over the whole line.
     `factors` are the names of the distributions and Potentials that make up the density, and
-    `prior_factors` those of them that count as its prior. `shared` and `arrays` are copies of the
-    model's data, and `compiled` names what PyTensor computes because its translation was wrong.
+    `prior_factors` those of them that count as its prior. `shared` is a copy of the model's
+    `pm.Data`, and `compiled` names what PyTensor computes because its translation was wrong.
     """
 
     def __init__(
@@ -64,14 +64,13 @@ class Density:
         coords: Mapping[str, Any],
         factors: Iterable[str],
         prior_factors: Iterable[str],
-        arrays: Mapping[Any, Array],
         compiled: frozenset[str] = frozenset(),
     ) -> None:
         self.model, self.graphs, self.shared, self.coords = model, graphs, shared, dict(coords)
         self.factors, self.prior_factors = tuple(factors), tuple(prior_factors)
         self.memo: dict[Any, Any] = {}
         self._bound: dict[Any, Node] = {each: datum(value) for each, value in shared.items()}
-        self.arrays, self.compiled = arrays, compiled
+        self.compiled = compiled
         self._observed = {graphs.random[name]: value for name, value in graphs.observed.items()}
         self.stretches: dict[str, Node] = {}
         self.lower = Lowering(self.leaf)
@@ -93,15 +92,14 @@ class Density:
         graphs = Graphs.of(model)
         shared = {each: each.get_value() for each in graphs.shared}
         coords = {dim: labels for dim, labels in model.coords.items() if labels is not None}
-        arrays = {each: each.data.copy() for each in graphs.arrays}
-        return cls(model, graphs, shared, coords, graphs.logps, graphs.free, arrays)
+        return cls(model, graphs, shared, coords, graphs.logps, graphs.free)
 
     def _with(self, **changes: Any) -> Density:
         return Density(self.model, self.graphs, **self._state | changes)
 
     @property
     def _state(self) -> dict[str, Any]:
-        names = ("shared", "coords", "factors", "prior_factors", "arrays", "compiled")
+        names = ("shared", "coords", "factors", "prior_factors", "compiled")
         return {name: getattr(self, name) for name in names}
 
     def leave_to_pytensor(self, names: Iterable[str]) -> None:
@@ -144,8 +142,8 @@ class Density:
         """The node of a parameter, an observation or a datum."""
         if variable in self._observed:
             return self.lower(self._observed[variable])
-        if variable in self.arrays and variable not in self._bound:
-            self._bound[variable] = datum(self.arrays[variable])
+        if variable in self.graphs.arrays and variable not in self._bound:
+            self._bound[variable] = datum(self.graphs.arrays[variable])
         return self._bound.get(variable)
 
     def _declare(self, name: str) -> Variable:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.compile.sharedvalue import SharedVariable
@@ -93,8 +94,8 @@ class Graphs:
             if isinstance(each, SharedVariable) and not isinstance(each.type, RandomType)
         ]
         self.has_dims = any(hasattr(each.type, "dims") for each in everything)
-        # These hold the user's own arrays, which may change.
-        self.arrays = list(_arrays([*model.named_vars.values(), *self.observed.values()]))
+        # Constants hold the user's own arrays, or views of them, which may change.
+        self.arrays = {each: each.data.copy() for each in _arrays(everything)}
         values = {free.value: name for name, free in self.free.items()}
         # The free variables that each factor's log density depends on.
         self.parents = {
@@ -106,9 +107,12 @@ class Graphs:
     @classmethod
     def of(cls, model: Any) -> Graphs:
         graphs = _KNOWN.get(model)
-        if graphs is None or graphs.fingerprint != _fingerprint(model):
+        if graphs is None or graphs.fingerprint != _fingerprint(model) or graphs._is_stale():
             graphs = _KNOWN[model] = cls(model)
         return graphs
+
+    def _is_stale(self) -> bool:
+        return not all(np.array_equal(k.data, v, equal_nan=True) for k, v in self.arrays.items())
 
     def with_ancestors(self, factors: Iterable[str]) -> set[str]:
         kept = set(factors)
@@ -156,12 +160,12 @@ def _refuse_random_likelihoods(*graphs: dict[str, Any]) -> None:
                 )
 
 
-def _arrays(graphs: list[Any]) -> Iterator[Any]:
-    for each in ancestors(graphs):
+def _arrays(variables: Iterable[Any]) -> Iterator[Any]:
+    for each in variables:
         if isinstance(each, TensorConstant) and each.ndim:
             yield each
         elif each.owner and isinstance(each.owner.op, HasInnerGraph) and each.index == 0:
-            yield from _arrays(list(each.owner.op.inner_outputs))
+            yield from _arrays(ancestors(each.owner.op.inner_outputs))
 
 
 def _observed_part(name: str) -> str:

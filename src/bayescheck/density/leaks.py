@@ -20,21 +20,24 @@ PROBED_NUMBERS = 2**16
 PROBED_FLOPS = 2**22
 
 
+def _uses(wall: Node, op: str) -> list[Node]:
+    return [each for each in nodes.ordered([wall]) if each.op == op]
+
+
+def parameter_checks(density: Density, name: str) -> Terms:
+    """Call it with points: -inf where the variable's parents give it an invalid parameter."""
+    own = density[name].columns
+    walls = (term for term in density.terms([name]).terms if term.node.op == "wall")
+    return Terms(
+        tuple(w for w in walls if all(each.detail != own for each in _uses(w.node, "columns")))
+    )
+
+
 def leaks(density: Density, name: str) -> bool:
     """Whether a check on the variable's parameters fails anywhere in its parents' support."""
-    own = density[name].columns
-
-    def uses(wall: Node, op: str) -> list[Node]:
-        return [each for each in nodes.ordered([wall]) if each.op == op]
-
-    terms = density.terms([name]).terms
-    checks = [
-        term
-        for term in terms
-        if term.node.op == "wall" and all(each.detail != own for each in uses(term.node, "columns"))
-    ]
-    walls = tuple(term for term in checks if not uses(term.node, "cholesky"))
-    matrices = {factor.inputs[0] for term in checks for factor in uses(term.node, "cholesky")}
+    checks = parameter_checks(density, name).terms
+    walls = tuple(term for term in checks if not _uses(term.node, "cholesky"))
+    matrices = {factor.inputs[0] for term in checks for factor in _uses(term.node, "cholesky")}
     if not (walls or matrices):
         return False
     rng = np.random.default_rng(0)

@@ -73,7 +73,10 @@ def affordable(density: Density) -> int:
     """How many points to compare. Each tests every row of the data, so long data need few."""
     graphs = density.graphs
     rows = sum(each.size for each in density.observed.values()) + density.size
-    rows += sum(np.size(each) for each in (*density.arrays.values(), *density.shared.values())) // 4
+    rows += (
+        sum(np.size(each) for each in (*density.graphs.arrays.values(), *density.shared.values()))
+        // 4
+    )
     seconds = 1e-7 * rows + 1e-5 * len(graphs.logps) + density.cost
     return int(np.clip(SECONDS / seconds, FEWEST_POINTS, MOST_POINTS))
 
@@ -264,7 +267,7 @@ class _Reference:
         self, outputs: list[Any], aliases: Mapping[Any, Any], points: Array, copies: int
     ) -> list[Array]:
         density, count = self.density, len(points)
-        leaves = {**density.shared, **density.arrays}
+        leaves = {**density.shared, **density.graphs.arrays}
         inputs = [density.graphs.free[name].value for name in self.variables]
         arrays = Program([*map(density.lower, inputs)])(np.tile(points, (copies, 1)))
         leaves |= {each: Batch(native(a, each)) for each, a in zip(inputs, arrays, strict=True)}
@@ -297,15 +300,14 @@ def _prepared(
         aliases = {free.rv: free.backward for free in graphs.free.values()}
         aliases |= {graphs.random[name]: value for name, value in graphs.observed.items()}
         if rewrites is _STABILISED or graphs.has_dims:
-            # Rewrites would fold in the data as they are now, and not as they were copied.
-            stand_ins = {each: each.type() for each in (*aliases, *graphs.arrays)}
-            cloned = clone_replace([*outputs, *aliases.values()], stand_ins)
+            stand_ins = {each: each.type() for each in aliases}
+            # Rewrites would fold in the arrays as they are now, and not as they were copied.
+            copies = {each: each.type.make_constant(a) for each, a in graphs.arrays.items()}
+            cloned = clone_replace([*outputs, *aliases.values()], stand_ins | copies)
             # With a compiler at hand, PyTensor would use it to fold constants.
             with pytensor.config.change_flags(cxx=""):
                 rewritten = rewrite_graph(cloned, include=rewrites)
             outputs = rewritten[: len(outputs)]
-            aliases = dict(
-                zip(stand_ins.values(), [*rewritten[len(outputs) :], *graphs.arrays], strict=True)
-            )
+            aliases = dict(zip(stand_ins.values(), rewritten[len(outputs) :], strict=True))
         graphs.memo[key] = outputs, aliases
     return graphs.memo[key]

@@ -11,6 +11,7 @@ from bayescheck.core.errors import BayescheckError, DivergentIntegral, NoEvidenc
 from bayescheck.density import forward, ordering
 from bayescheck.density.density import Density
 from bayescheck.density.families import Mass
+from bayescheck.density.leaks import parameter_checks
 from bayescheck.numerics.integrand import Budget
 from bayescheck.reference.posterior import Posterior
 
@@ -165,7 +166,7 @@ def _undrawable(density: Density) -> list[str]:
     return [
         variable.name
         for variable in density.variables
-        if density.mass(variable.name) not in (Mass.ONE, Mass.CUT)
+        if graphs.free[variable.name].mass not in (Mass.ONE, Mass.CUT)
         or type(graphs.free[variable.name].rv.owner.op).__name__ == "PartialObservedRV"
     ]
 
@@ -175,6 +176,11 @@ def _forward(density: Density, count: int, rng: np.random.Generator) -> tuple[Ar
     points, log_weights = np.zeros((count, density.size)), np.zeros(count)
     for variable in density.variables:
         name, free = variable.name, density.graphs.free[variable.name]
+        if density.leaks(name):
+            log_weights += parameter_checks(density, name)(points)
+            if not (valid := log_weights > -np.inf).any():
+                break
+            points[~valid] = points[valid.argmax()]  # Rejected rows must still be drawable.
         value = forward.drawn(density, name, points, rng)
         if ordering.is_exchangeable(density, name):
             value = forward.in_order(free.transform, value)
