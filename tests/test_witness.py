@@ -126,3 +126,23 @@ def test_a_zero_likelihood_is_not_claimed_where_pymc_stabilises_its_graph(monkey
         posterior = bc.exact()
     assert posterior.density.compiled == {"y"}
     assert posterior.evidence.log_z == pytest.approx(-661.7744493, abs=1e-6)
+
+
+@pytest.mark.parametrize("method", ["auto", "importance", "smc"])
+def test_an_estimate_is_held_to_the_same_witness(wrong_tanh, method):
+    wrong_tanh(shift=0.3)
+    with pm.Model():
+        # Tied by a term that is zero wherever there is mass, these eight are beyond an exact answer.
+        a = pm.Normal("a", shape=8)
+        pm.Normal("y", pt.tanh(a) + pt.maximum(a.sum() - 1000, 0), 0.5, observed=[0.4] * 8)
+        found = bc.evidence(method=method, random_seed=0)
+    assert found.reliable and found.method != "exact"
+    assert found.log_z == pytest.approx(8 * saturating()[1], abs=4 * found.error)
+
+
+def test_each_holds_every_data_set_to_the_witness(wrong_tanh):
+    wrong_tanh()
+    with pm.Model():
+        pm.Normal("y", pt.tanh(pm.Normal("a")), 0.5, observed=pm.Data("seen", 0.0))
+        table = bc.each(datasets=[{"seen": 0.4}]).table
+    assert table["log_z"].iloc[0] == pytest.approx(saturating()[1], abs=1e-8)

@@ -61,7 +61,7 @@ def witnessed[Answer](density: Density, compute: Callable[[], Answer]) -> Answer
             except Mistranslated:
                 raise
             except (BayescheckError, *REJECTIONS):
-                confirm(density, from_prior(density))
+                confirm(density, from_prior(density, affordable(density)))
                 raise
         except Mistranslated as fault:
             if density.compiled.issuperset(fault.names):
@@ -81,8 +81,8 @@ def affordable(density: Density) -> int:
     return int(np.clip(SECONDS / seconds, FEWEST_POINTS, MOST_POINTS))
 
 
-def from_prior(density: Density, count: int = 0) -> Array:
-    return density.starts(count or affordable(density), np.random.default_rng(2))
+def from_prior(density: Density, count: int) -> Array:
+    return density.starts(max(count, 1), np.random.default_rng(2))
 
 
 def among(density: Density, draws: Array) -> Array:

@@ -23,8 +23,8 @@ from bayescheck.estimators.adaptation import ROUNDS, adapt
 from bayescheck.estimators.importance import plain_importance
 from bayescheck.estimators.proposals import Proposal, fit_proposal
 from bayescheck.estimators.target import effective_count, pooled
-from bayescheck.estimators.weighing import Effort, Found, trial_cloud
-from bayescheck.inference.best_estimate import best_estimate
+from bayescheck.estimators.weighing import Found, trial_cloud
+from bayescheck.inference.best_estimate import confirmed_estimate
 from bayescheck.inference.integrand import Integrand
 from bayescheck.numerics.logspace import resample
 
@@ -48,7 +48,7 @@ class Sampled:
 def from_estimate(density: Density, scope: Scope, rng: np.random.Generator) -> Standard:
     try:
         with np.errstate(all="ignore"):
-            integrand, found = best_estimate(density, Effort(), rng)
+            integrand, found = confirmed_estimate(density, rng)
             sampled = _confirmed(integrand, found, rng)
             points = integrand.complete(sampled.points, rng)
     except BayescheckError as refusal:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayescheck.core.errors import BayescheckError
+from bayescheck.density import witness
 from bayescheck.density.density import Density
 from bayescheck.estimators.automatic import automatic
 from bayescheck.estimators.bridge import Draws
@@ -15,6 +16,20 @@ from bayescheck.estimators.weighing import SECONDS_FOR_TOL, Effort, Found
 from bayescheck.inference.integrand import Integrand
 from bayescheck.numerics.integrand import Unconfirmed
 from bayescheck.reference.collapsed import Collapsed
+
+
+def confirmed_estimate(density: Density, rng: np.random.Generator) -> tuple[Integrand, Found]:
+    """With no draws to go by. The Deterministics are held against PyTensor too."""
+
+    def estimate() -> tuple[Integrand, Found]:
+        found = best_estimate(density, Effort(), rng)
+        if density.graphs.deterministics and found[1].weighing:
+            draws = witness.among(density, found[1].weighing.cloud.points)
+            draws = found[0].complete(draws, np.random.default_rng(0))
+            witness.confirm_values(density, np.where(density.discrete, draws.round(), draws))
+        return found
+
+    return witness.witnessed(density, estimate)
 
 
 def best_estimate(
@@ -31,7 +46,9 @@ def best_estimate(
     """
 
     def estimate(integrand: Integrand, start: Proposal | None = None) -> Found:
-        return automatic(integrand.search, draws_of(integrand), effort, rng, start)
+        found = automatic(integrand.search, draws_of(integrand), effort, rng, start)
+        integrand.confirm(found)
+        return found
 
     if collapsed := Collapsed.if_quicker(density):
         collapsed.budget.seconds += 2 * SECONDS_FOR_TOL * bool(effort.tol or effort.draws)

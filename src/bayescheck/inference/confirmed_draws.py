@@ -17,8 +17,8 @@ from bayescheck.estimators import smc
 from bayescheck.estimators.importance import plain_importance
 from bayescheck.estimators.proposals import Proposal
 from bayescheck.estimators.target import effective_count, pooled
-from bayescheck.estimators.weighing import Effort, trial_cloud
-from bayescheck.inference.best_estimate import best_estimate
+from bayescheck.estimators.weighing import trial_cloud
+from bayescheck.inference.best_estimate import confirmed_estimate
 from bayescheck.inference.integrand import Integrand
 from bayescheck.numerics.logspace import resample
 
@@ -56,7 +56,7 @@ class Replicated:
 
 def confirmed_draws(density: Density, rng: np.random.Generator) -> Replicated:
     with np.errstate(all="ignore"):
-        integrand, found = best_estimate(density, Effort(), rng)
+        integrand, found = confirmed_estimate(density, rng)
         truth = found.evidence
         if not truth.reliable:
             raise BayescheckError("No reliable estimate of the evidence could confirm the draws.")

@@ -17,6 +17,7 @@ from bayescheck.core.findings import BayescheckWarning, Finding
 from bayescheck.core.progress import progress
 from bayescheck.core.seeds import RandomSeed, generator
 from bayescheck.density.density import Density
+from bayescheck.density.witness import witnessed
 from bayescheck.estimators import smc
 from bayescheck.estimators.automatic import SCOUTING_SECONDS, adaptive_importance
 from bayescheck.estimators.bridge import Draws, bridge
@@ -106,7 +107,7 @@ def estimate(
     improper = improper if improper is None or isinstance(improper, str) else list(improper)
     _, log_mass, mass_error = normalise(density, improper, potentials)
     fit = None if idata is None else open_fit(idata)
-    job = _Job(density, fit, Effort(tol, draws), proposal, generator(random_seed), progressbar)
+    rng = generator(random_seed)
 
     def exactly() -> Evidence | None:
         # It is given about as long as an estimate would take.
@@ -125,7 +126,8 @@ def estimate(
         error = float(np.hypot(integral.error, mass_error))
         return replace(integral, log_z=integral.log_z - log_mass, error=error)
 
-    with progress("Evidence", None, progressbar), np.errstate(all="ignore"):
+    def estimated() -> Evidence:
+        job = _Job(density, fit, Effort(tol, draws), proposal, rng, progressbar)
         if method in ("auto", "exact") or density.size == 0:
             if fit is not None and density.size:
                 job.own_points()
@@ -133,11 +135,19 @@ def estimate(
                 return answer
         found = _ESTIMATORS[method](job)
         result = normalised(found.evidence)
+        if method == "auto":
+            return result
+        if found.weighing:
+            job.integrand.confirm(found)
         # With one mode, nothing can hide from a proposal that was adapted and whose weights passed.
-        if method != "auto" and not (found.weighing and job.integrand.search.unimodal):
-            result = guarded(result, lambda: exactly() or normalised(job.auto(found).evidence))
+        if found.weighing and job.integrand.search.unimodal:
+            return result
+        return guarded(result, lambda: exactly() or normalised(job.auto(found).evidence))
+
+    with progress("Evidence", None, progressbar), np.errstate(all="ignore"):
+        result = witnessed(density, estimated)
     error = result.error
-    if tol is not None and error > tol:
+    if tol is not None and error > tol and result.method != "exact":
         finding = Finding("warning", f"The error is {error:.2g}, not the {tol:g} asked for.")
         return replace(result, findings=(*result.findings, finding))
     return result

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
-from bayescheck.density import forward
+from bayescheck.density import forward, witness
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.branches import components
 from bayescheck.density.algebra.convexity import unproved
@@ -24,8 +24,10 @@ from bayescheck.estimators.particles import Path
 from bayescheck.estimators.search import FEW_NONCONCAVE, Search, Structure
 from bayescheck.estimators.smc import spread_over_cells
 from bayescheck.estimators.target import Leaves, Target
+from bayescheck.estimators.weighing import Found
 from bayescheck.inference.prior import normalise, prior_draws
 from bayescheck.numerics.layers import Centring
+from bayescheck.numerics.logspace import normalised, representatives
 from bayescheck.numerics.transport import MOST_SCALE_HUBS
 from bayescheck.reference.collapsed import Collapsed
 from bayescheck.reference.outer import Outer
@@ -121,6 +123,21 @@ class Integrand:
             gradient=lambda points: gradient()(points),
             cost=terms.program.cost,
         )
+
+    def confirm(self, found: Found) -> None:
+        """Holds the density against PyMC, at the points that an estimate rests on."""
+        rng, density = np.random.default_rng(0), self.density
+        if found.weighing is None:
+            draws = np.concatenate(self.search.replicates(rng).points)
+        elif np.isfinite((cloud := found.weighing.cloud).log_weights).any():
+            draws = cloud.points[representatives(normalised(cloud.log_weights), 1024)[0]]
+        else:
+            draws = self.target.starts(16, rng)
+        if self._collapsed:
+            self._collapsed.confirm(draws)
+            return
+        draws = witness.among(density, np.where(density.discrete, draws.round(), draws))
+        witness.confirm(density, np.vstack([draws, witness.from_prior(density, len(draws) // 3)]))
 
     def reduce(self, points: Array, rng: np.random.Generator) -> Array:
         """The model's points as the target's."""

@@ -14,6 +14,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence import Evidence
 from bayescheck.core.journal import digest
+from bayescheck.density import witness
 from bayescheck.density.algebra import nodes
 from bayescheck.density.algebra.branches import Branches, components
 from bayescheck.density.algebra.convexity import is_concave
@@ -74,6 +75,12 @@ def _solved(
     if sweep is None or prior.error > 1e-9:
         return None
     points = np.concatenate([sweep.nodes, sweep.outer, sweep.quantiles(tails)])
+    compared = np.append(
+        sweep.nodes[:: len(sweep.nodes) // 16], sweep.nodes[sweep.weights.argmax()]
+    )
+    witness.confirm(density, compared[:, None])
+    if density.graphs.deterministics:
+        witness.confirm_values(density, compared[:, None])
     values = density.labels.values(labels, points[:, None])
     rows = []
     for label in labels:

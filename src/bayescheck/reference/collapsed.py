@@ -7,10 +7,12 @@ from typing import Self
 import numpy as np
 
 from bayescheck.core.arrays import Array
+from bayescheck.density import witness
 from bayescheck.density.algebra.structure import TooEntangled
 from bayescheck.density.density import Density
 from bayescheck.numerics.integrand import Budget, Unconfirmed
 from bayescheck.numerics.logspace import normalised, representatives
+from bayescheck.reference.confirmation import affordable, confirm_plan
 from bayescheck.reference.outer import Outer
 from bayescheck.reference.plans import Plan, candidates, summed, whole
 from bayescheck.reference.pool import marks
@@ -79,6 +81,11 @@ class Collapsed:
                 return
             if not any([each.refine() for each in self._plan.windows]):  # noqa: C419
                 return
+
+    def confirm(self, draws: Array) -> None:
+        """Raises unless PyMC agrees with the density at some posterior draws, and with this."""
+        central, remote = np.split(witness.among(self._outer.density, draws), [1])
+        confirm_plan(self._outer, central, remote[: affordable(self._outer)], INNER_TOLERANCE / 100)
 
     def error_at(self, points: Array, log_weights: Array) -> tuple[float, bool]:
         """The inner rules' error over a proposal's points, and whether they had to be refined."""

@@ -20,30 +20,41 @@ MOST_NODES_SIGNED = 2048
 
 
 def confirmed_points(outer: Outer, integral: Integral | None, rule: Rule, error: float) -> Array:
-    """Whole points at which PyMC agrees with the density, and with what the layers made of it."""
-    density, plan, rng = outer.density, outer.plan, np.random.default_rng(0)
-    count = witness.affordable(density)
-    most = int(np.clip(SECONDS_DRAWING / plan.rest.cost, 1, MOST_DRAWN)) if plan.layers else count
-    share = max(min(count, most) // 4, 1)
+    """As `confirm_plan`, at points chosen from a quadrature."""
+    count = affordable(outer)
+    share = max(count // 4, 1)
     central = rule.points[representatives(rule.weights, share)[0]]
     if integral is None:
-        central, remote = central.repeat(min(count, most), axis=0), central[:0]
-    else:
-        modes = [mode.point for mode in integral.survey.modes[:share]]
-        central = np.vstack([*modes, central])
-        remote = np.vstack([_tails(rule)[:share], _beside_switches(integral, rule, 2 * share)])
-    globals_ = np.vstack([central, remote])
-    points, logs = given_globals(plan.layers[::-1], outer.widened(globals_), rng)
+        return confirm_plan(outer, central.repeat(count, axis=0), central[:0], error)
+    modes = [mode.point for mode in integral.survey.modes[:share]]
+    remote = np.vstack([_tails(rule)[:share], _beside_switches(integral, rule, 2 * share)])
+    return confirm_plan(outer, np.vstack([*modes, central]), remote, error)
+
+
+def affordable(outer: Outer) -> int:
+    """How many global points to compare, each with a draw of the layers."""
+    count = witness.affordable(outer.density)
+    most = int(np.clip(SECONDS_DRAWING / outer.plan.rest.cost, 1, MOST_DRAWN))
+    return min(count, most) if outer.plan.layers else count
+
+
+def confirm_plan(outer: Outer, central: Array, remote: Array, error: float) -> Array:
+    """Whole points at which PyMC agrees with the density, from global ones of these two kinds.
+
+    At the `central` ones, the layers' integral times their conditional must give it back too.
+    """
+    density, plan, rng = outer.density, outer.plan, np.random.default_rng(0)
+    count, kept = witness.affordable(density), slice(len(central))
+    points, logs = given_globals(
+        plan.layers[::-1], outer.widened(np.vstack([central, remote])), rng
+    )
     barren = [name for name in density.factors if name not in plan.factors]
     points = forward.redrawn(density, points, barren, rng)
-    others = [_every_state(each, points[0], count) for each in plan.layers if each.is_discrete]
-    everywhere = np.vstack([points, *others, witness.from_prior(density, max(count // 4, 1))])
-    everywhere = everywhere[
-        (np.arange(len(everywhere)) < len(central)) | np.isfinite(everywhere).all(axis=1)
-    ]
+    states = [_every_state(each, points[0], count) for each in plan.layers if each.is_discrete]
+    others = np.vstack([points[kept.stop :], *states, witness.from_prior(density, count // 4)])
+    everywhere = np.vstack([points[kept], others[np.isfinite(others).all(axis=1)]])
     comparison = witness.confirm(density, everywhere)
     if plan.layers:
-        kept = slice(len(central))
         logs = logs[kept] + outer.log_density(central) + density.terms(barren)(points[kept])
         if not comparison.agrees(logs, 100 * error + 1e-7):
             raise Unconfirmed("what was integrated out does not give back PyMC's log density")
