@@ -14,9 +14,11 @@ PLAIN = Mode("py", None)
 
 def pymc_values(density, graphs, points):
     """Each graph at each point, as lists. A failed check of a parameter gives -inf."""
+    # CAR sums a scalar along an axis, which only a rewrite makes possible.
+    families = [row[2].partition("(")[0] for row in density.describe()]
     graphs = pytensor.graph.rewrite_graph(
         graphs,
-        include=("useless",),
+        include=("canonicalize",) if "CAR" in families else (),
         custom_rewrite=in2out(local_check_parameter_to_ninf_switch),
         clone=True,
     )

@@ -118,7 +118,7 @@ OTHER = {
         "init_dist": start(), "innovation_dist": pm.Laplace.dist(r, s), "steps": 3
     },
     "StickBreakingWeights": lambda r, s, p: {"alpha": s, "K": 3},
-    "Wishart": lambda r, s, p: {"nu": 5, "V": s * COVARIANCE},
+    "Wishart": lambda r, s, p: {"nu": 5, "V": COVARIANCE},
     "ZeroSumNormal": lambda r, s, p: {"sigma": s, "shape": 4},
 }  # fmt: skip
 ELSEWHERE = {

@@ -94,7 +94,7 @@ def test_any_other_distribution_has_pymcs_density(name):
     density = Density.of(model)
     y = density.constrain(density.starts(1, np.random.default_rng(0)))[prior.name][0]
     with model:
-        if name not in ("LKJCholeskyCov", "Wishart"):  # PyMC cannot observe these.
+        if name != "LKJCholeskyCov":  # PyMC cannot observe it.
             family("data", **OTHER[name](*given), observed=y)
     assert_same_factors(model)
 

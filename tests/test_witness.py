@@ -132,7 +132,7 @@ def test_a_zero_likelihood_is_not_claimed_where_pymc_stabilises_its_graph(monkey
 def test_an_estimate_is_held_to_the_same_witness(wrong_tanh, method):
     wrong_tanh(shift=0.3)
     with pm.Model():
-        # Tied by a term that is zero wherever there is mass, these eight are beyond an exact answer.
+        # A term that is zero wherever there is mass ties them, so there is no exact answer.
         a = pm.Normal("a", shape=8)
         pm.Normal("y", pt.tanh(a) + pt.maximum(a.sum() - 1000, 0), 0.5, observed=[0.4] * 8)
         found = bc.evidence(method=method, random_seed=0)

@@ -71,7 +71,7 @@ def fingerprint(density: Density) -> list[Any]:
         digest(each.data)
         if isinstance(each, Constant)
         else re.sub(r"0x\w+", "", str(each.owner.op if each.owner else each.name))
-        for each in ancestors([*graphs.logps.values(), *graphs.deterministics.values()])
+        for each in ancestors([*graphs.pymc_logps.values(), *graphs.deterministics.values()])
     }
     probes = density.log_density(density.starts(4, np.random.default_rng(0)))
     values = [f"{each:.8g}" for each in probes]

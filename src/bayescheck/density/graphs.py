@@ -85,7 +85,8 @@ class Graphs:
         self.data = {each.name: each for each in model.data_vars}
         _refuse_random_likelihoods(self.random, self.observed, self.potentials)
         self.free = {rv.name: _free_graph(model, rv, self.observed) for rv in model.free_RVs}
-        self.logps = _log_densities(model, self.free)
+        self.pymc_logps = _log_densities(model, self.free)
+        self.logps = _with_missing_values(model, self.free, self.pymc_logps)
         graphs = [*model.named_vars.values(), *self.logps.values(), *self.observed.values()]
         everything = list(ancestors([*graphs, *model.dim_lengths.values()]))
         self.shared = [
@@ -192,17 +193,25 @@ def _free_graph(model: Any, rv: Any, observed: dict[str, Any]) -> FreeGraph:
 
 def _log_densities(model: Any, free: dict[str, FreeGraph]) -> dict[str, Any]:
     names = [each.name for each in (*model.free_RVs, *model.observed_RVs, *model.potentials)]
-    changed = [
-        each for each in free.values() if each.transform is not model.rvs_to_transforms[each.rv]
-    ]
-    view = viewed(model, rvs_to_transforms=model.rvs_to_transforms | {e.rv: None for e in changed})
+    changed = {each.rv: None for each in free.values() if not _keeps_transform(model, each)}
+    view = viewed(model, rvs_to_transforms=model.rvs_to_transforms | changed)
     try:
-        logps = dict(zip(names, view.logp(sum=False), strict=True))
+        return dict(zip(names, view.logp(sum=False), strict=True))
     except (NotImplementedError, RuntimeError, ValueError, AttributeError) as error:
         raise BayescheckError(
             f"PyMC cannot derive this model's log density: {error} "
             "Change the model until `model.logp()` works."
         ) from error
+
+
+def _keeps_transform(model: Any, free: FreeGraph) -> bool:
+    return free.transform is model.rvs_to_transforms[free.rv]
+
+
+def _with_missing_values(
+    model: Any, free: dict[str, FreeGraph], logps: dict[str, Any]
+) -> dict[str, Any]:
+    logps = dict(logps)
     for name, each in free.items():
         if each.imputed and missing.is_partly_observed(each.rv) and each.rv.owner.op.ndim_supp == 0:
             # PyMC computes both parts at once, but the observed one needs none of the missing.
@@ -211,10 +220,10 @@ def _log_densities(model: Any, free: dict[str, FreeGraph]) -> dict[str, Any]:
             logps[part] = graph_replace(
                 logps[part], {each.value: each.value.type.filter_variable(blank)}
             )
-        if each in changed and each.transform is not None:
-            value, jacobian = view.replace_rvs_by_values([each.backward, each.log_jacobian])
+        if each.transform is not None and not _keeps_transform(model, each):
+            value, jacobian = model.replace_rvs_by_values([each.backward, each.log_jacobian])
             replaced = graph_replace(list(logps.values()), {each.value: value}, strict=False)
-            logps = dict(zip(names, replaced, strict=True))
+            logps = dict(zip(logps, replaced, strict=True))
             logps[name] = jacobian + (logps[name] if jacobian.ndim else logps[name].sum())
     return logps
 
