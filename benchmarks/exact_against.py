@@ -72,9 +72,8 @@ def main():
                 ", ".join(f"{x:.3g}" for x in pair) for pair in [*np.median(runs, 0), ratios[-1]]
             )
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
-    print(
-        f"Geometric mean {np.exp(np.log(ratios).mean(0)).round(2)}, worst {np.max(ratios, 0).round(2)}"
-    )
+    mean, worst = np.exp(np.log(ratios).mean(axis=0)), np.max(ratios, axis=0)
+    print(f"Geometric mean {mean.round(2)}, worst {worst.round(2)}")
     return None
 
 

@@ -278,15 +278,23 @@ class Density:
         """Call it with points: what stretching these angles' periods adds to the log density."""
         return Terms.of([self.stretches[name] for name in names if name in self.stretches])
 
-    def log_jacobian_of(self, names: Sequence[str]) -> Terms:
-        """Call it with points: what these variables' transforms add to the log density."""
-        graphs = (self.graphs.free[name].log_jacobian for name in names)
-        parts = [self.lower(graph) for graph in graphs if graph is not None]
-        return Terms.of([*parts, *(self.stretches[n] for n in names if n in self.stretches)])
+    def transform_memo(self, name: str) -> dict[Any, Any]:
+        """For what is built from a variable's transform, which mostly serves all data alike."""
+        variable, memo = self[name], self.graphs.memo
+        memo = memo if self.graphs.free[name].has_fixed_transform else self.memo
+        return memo.setdefault(("transform", name, variable.columns, variable.shape, self.size), {})
 
-    @cached_property
-    def log_jacobian(self) -> Terms:
-        return self.log_jacobian_of([each.name for each in self.variables])
+    def log_jacobian_of(self, name: str) -> Terms:
+        """Call it with points: what a variable's transform adds to the log density."""
+        memo, graph = self.transform_memo(name), self.graphs.free[name].log_jacobian
+        if "jacobian" not in memo:
+            parts = [] if graph is None else [self.lower(graph)]
+            memo["jacobian"] = Terms.of([*parts, *filter(None, [self.stretches.get(name)])])
+        return memo["jacobian"]
+
+    def log_jacobian(self, points: Array) -> Array:
+        parts = (self.log_jacobian_of(each.name)(points) for each in self.variables)
+        return sum(parts, np.zeros(len(points)))
 
     @property
     def cost(self) -> float:

@@ -53,7 +53,7 @@ def unconstrained(density: Density, name: str, points: Array, value: Array) -> A
         return rows
     if families.is_circular(free.transform):
         return special.logit((rows / (2 * math.pi) + 0.5) % 1)
-    if ("forward", name) not in density.memo:
+    if "forward" not in (memo := density.transform_memo(name)):
         where = slice(density.size, density.size + rows.shape[1])
         given = nodes.columns(where, variable.shape, math.nan, math.nan)
         node = Lowering(lambda each: given if each is free.given else density.leaf(each))(
@@ -63,8 +63,8 @@ def unconstrained(density: Density, name: str, points: Array, value: Array) -> A
         alone = all(each is given or each.op != "columns" for each in nodes.ordered([node]))
         if alone:
             [node] = substituted([node], {given: nodes.columns(slice(0, given.size), given.shape)})
-        density.memo["forward", name] = Program([nodes.flat(node)]), alone
-    program, alone = density.memo["forward", name]
+        memo["forward"] = Program([nodes.flat(node)]), alone
+    program, alone = memo["forward"]
     return program(rows if alone else np.hstack([points, rows]))[0].T
 
 

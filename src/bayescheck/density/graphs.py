@@ -10,6 +10,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
@@ -44,6 +45,12 @@ class FreeGraph:
         if self.transform is None:
             return self.value
         return self.transform.backward(self.value, *self.rv.owner.inputs)
+
+    @cached_property
+    def has_fixed_transform(self) -> bool:
+        """Whether it reads neither data nor parents."""
+        roots = (each for each in ancestors([self.backward]) if each.owner is None)
+        return all(each is self.value or isinstance(each, Constant) for each in roots)
 
     @cached_property
     def log_jacobian(self) -> Any:

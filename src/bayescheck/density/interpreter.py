@@ -17,15 +17,16 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Constant
 from pytensor.scan.op import Scan
+from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.type import TensorType
-from scipy import sparse
 
 from bayescheck.core.arrays import Array
 from bayescheck.density.fallback import REJECTIONS, Unsupported
 from bayescheck.density.scans import scanned
 
+SMALL = 64
 _STEPS = (
     ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.RoundHalfAwayFromZero, ps.Sign, ps.IntDiv
 )  # fmt: skip
@@ -75,61 +76,72 @@ class Interpreter:
     def _run(self, outputs: Sequence[Any], values: dict[Any, Any]) -> list[Any]:
         key = ("schedule", *outputs)
         if key not in self.schedules:
-            self.schedules[key] = _schedule(outputs, values, self.aliases)
-        for variable, spent in self.schedules[key]:
-            if variable in self.aliases:
-                values[variable] = values[self.aliases[variable]]
-            elif isinstance(variable, Constant):
-                values[variable] = self.leaves.get(variable, variable.data)
-            elif variable.owner is None:
-                values[variable] = variable.get_value()
-            else:
-                node = variable.owner
-                results = self._applied(node, [values[each] for each in node.inputs])
-                values.update(zip(node.outputs, results, strict=True))
+            self.schedules[key] = self._folded(_schedule(outputs, values, self.aliases))
+        constants, steps = self.schedules[key]
+        values |= constants
+        for variable, spent in steps:
+            values |= self._computed(variable, values)
             for each in spent:
                 del values[each]
         return [values[each] for each in outputs]
+
+    def _computed(self, variable: Any, values: Mapping[Any, Any]) -> dict[Any, Any]:
+        if variable in self.aliases:
+            return {variable: values[self.aliases[variable]]}
+        if (node := variable.owner) is None:
+            own = variable.data if isinstance(variable, Constant) else variable.get_value()
+            return {variable: self.leaves.get(variable, own)}
+        results = self._applied(node, [values[each] for each in node.inputs])
+        return dict(zip(node.outputs, results, strict=True))
+
+    def _folded(self, steps: list[tuple[Any, list[Any]]]) -> tuple[dict[Any, Any], list[Any]]:
+        """Small constants, which serve every later run, and the other steps."""
+        constants: dict[Any, Any] = {}
+        for variable, _ in steps:
+            reads = variable.owner.inputs if variable.owner else []
+            fixed = variable not in self.aliases and all(each in constants for each in reads)
+            if fixed and (reads or isinstance(variable, Constant)):
+                found = self._computed(variable, constants)
+                if all(type(v) is not Batch and np.size(v) <= SMALL for v in found.values()):
+                    constants |= found
+        return constants, [step for step in steps if step[0] not in constants]
 
     def _inner(self, op: Any, inputs: list[Any]) -> list[Any]:
         return self._run(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
 
     def _applied(self, node: Any, inputs: list[Any]) -> list[Any]:
-        op = node.op
-        if isinstance(op, TypeCastingOp):
-            return inputs[:1]
-        if isinstance(op, OpFromGraph):
+        op, kind = node.op, _kind(node.op.__class__)
+        if kind is TypeCastingOp or (kind is CAReduce and not node.inputs[0].ndim):
+            return inputs[:1]  # CAR sums a scalar along an axis, and relies on a rewrite for that.
+        if kind is OpFromGraph:
             return self._inner(op, inputs)
-        if isinstance(op, Scan):
+        if kind is Scan:
             if isinstance(inputs[0], Batch):
                 raise Unsupported
             return scanned(op, int(inputs[0]), inputs, partial(self._inner, op), _rows, _stacked)
-        if isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf:
+        if kind is CheckParameterValue and op.can_be_replaced_by_ninf:
             value, *conditions = map(_with_axis, inputs)
             for holds in conditions:
                 value = value if holds.all() else np.where(holds, value, -np.inf)
             return [Batch(value) if Batch in map(type, inputs) else value[..., 0]]
-        if isinstance(op, Elemwise | CAReduce | DimShuffle):
-            inputs = [each.toarray() if sparse.issparse(each) else each for each in inputs]
-        if isinstance(op, CAReduce) and not node.inputs[0].ndim:
-            return inputs  # CAR sums a scalar along an axis, and relies on a rewrite to drop that.
-        if isinstance(op, Elemwise) and node.outputs[0].dtype == "float32":
+        if kind is Elemwise and node.outputs[0].type.dtype == "float32":
             # NumPy would take a function of booleans in half precision. And in single precision
             # even a constant's rounding error shows, so it varies too.
             wide = (_with_axis(each).astype(float) for each in inputs)
             inputs = [Batch(np.broadcast_to(a, (*a.shape[:-1], self.count))) for a in wide]
         if Batch not in map(type, inputs):
             return self._performed(node, inputs)
-        if isinstance(op, DimShuffle):
-            rest = [*op.shuffle, *op.drop, op.input_ndim]
-            moved = inputs[0].array.transpose(rest)
+        if kind is DimShuffle:
+            moved = inputs[0].array.transpose([*op.shuffle, *op.drop, op.input_ndim])
             shape = [1 if axis == "x" else inputs[0].array.shape[axis] for axis in op.new_order]
             return [Batch(moved.reshape(*shape, moved.shape[-1]))]
-        if isinstance(op, Elemwise):
+        if kind is MakeVector:
+            return [Batch(_stacked(inputs).array.astype(op.dtype))]
+        if kind is Elemwise:
             results = self._performed(node, [*map(_with_axis, inputs)])
-        elif isinstance(op, CAReduce) and op.axis is not None:
+        elif kind is CAReduce and op.axis is not None:
             results = self._performed(node, [inputs[0].array])
-        elif isinstance(op, CAReduce):
+        elif kind is CAReduce:
             flat = inputs[0].array.reshape(-1, inputs[0].array.shape[-1])
             results = self._performed(_down_columns(op, flat.dtype.name), [flat])
         else:
@@ -142,7 +154,7 @@ class Interpreter:
 
     def _performed(self, node: Any, inputs: list[Any]) -> list[Any]:
         op = node.op
-        if isinstance(op, Blockwise):
+        if _kind(op.__class__) is Blockwise:
             return self._blockwise(node, inputs)
         cells: list[list[Any]] = [[None] for _ in node.outputs]
         try:
@@ -205,6 +217,16 @@ class Interpreter:
         noise = self.rng.uniform(-2, 2, result.shape) * float(floats.eps)
         noise[..., :clean] = 0.0
         return (result * (1 + noise)).astype(result.dtype)
+
+
+@cache
+def _kind(op_type: type) -> type | None:
+    """Which of the classes that need care it is. PyTensor's metaclass makes `isinstance` slow."""
+    kinds = (
+        TypeCastingOp, OpFromGraph, Scan, CheckParameterValue, Blockwise, DimShuffle, MakeVector,
+        Elemwise, CAReduce,
+    )  # fmt: skip
+    return next((each for each in kinds if issubclass(op_type, each)), None)
 
 
 @cache

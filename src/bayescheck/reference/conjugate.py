@@ -229,7 +229,7 @@ def _confirmed(density: Density, form: ClosedForm, kind: str, after: list[Array]
         logs = special.xlogy(after[0] - 1, x)
         if kind != "dirichlet":
             logs += -after[1] * x if kind == "gamma" else special.xlog1py(after[1] - 1, -x)
-        logs = logs.reshape(len(x), -1).sum(axis=1) + density.log_jacobian_of([name])(points)
+        logs = logs.reshape(len(x), -1).sum(axis=1) + density.log_jacobian_of(name)(points)
     logs += form.log_z - sum(map(np.sum, _log_normaliser(kind, after)))
     return confirms(density, form.factors, points, logs, form.error)
 
