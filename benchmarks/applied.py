@@ -26,8 +26,8 @@ from evidence_peers import silence
 from evidence_runs import markdown
 
 import bayescheck as bc
-from bayescheck.density.density import Density
-from bayescheck.sampling.pymc_side import own_precision
+from bayescheck.model.density import Density
+from bayescheck.samplers.pymc_side import own_precision
 
 SEEDED = {"random_seed": 1, "progressbar": False}
 

@@ -17,7 +17,7 @@ import pymc as pm
 
 import bayescheck as bc
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 import check_scenarios as scenarios
 
 TARGETS = {

@@ -14,8 +14,8 @@ import xarray as xr
 from evidence_models import CASES, case
 
 import bayescheck as bc
-from bayescheck.density.density import Density
-from bayescheck.sampling.draws import open_fit, posterior_points
+from bayescheck.model.density import Density
+from bayescheck.samplers.draws import open_fit, posterior_points
 
 OURS = ("bridge", "importance", "smc", "auto")
 FROM_DRAWS = ("r-normal", "r-warp3", "morphz")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import bayescheck as bc
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 from random_models import random_model
 
 OUTCOMES = ("solved", "with a moment withheld", "refused", "wrong")

@@ -23,7 +23,7 @@ from scipy import special
 
 import bayescheck as bc
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 import catalogue
 import hierarchies  # noqa: F401  (adds its models to the catalogue)
 

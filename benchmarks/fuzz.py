@@ -14,10 +14,10 @@ from pathlib import Path
 import pytensor
 
 import bayescheck as bc
-from bayescheck.density.density import Density
-from bayescheck.density.witness import Mistranslated
+from bayescheck.model.density import Density
+from bayescheck.model.witness import Mistranslated
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 from differential import assert_witness_agrees
 from random_graphs import random_model
 

@@ -3,8 +3,8 @@ import pytest
 from check_scenarios import as_fit, example, independent, solved
 
 import bayescheck as bc
-from bayescheck.density.density import Density
-from bayescheck.diagnostics.check import check_fits
+from bayescheck.checking.check import check_fits
+from bayescheck.model.density import Density
 
 KINDS = (
     "conjugate skewed heavy-tailed correlated funnel multimodal constrained discrete hierarchical"

@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bayescheck import examples, testing
+    from bayescheck.batch.each import Batch, each
+    from bayescheck.checking.calibration.calibrate import Calibration, calibrate
+    from bayescheck.checking.check import Check, check
+    from bayescheck.checking.references.handwritten import Reference
     from bayescheck.comparison.bayes_factor import BayesFactor, bayes_factor
     from bayescheck.comparison.compare import Comparison, compare
     from bayescheck.comparison.sensitivity import Sensitivity, sensitivity
     from bayescheck.core.errors import BayescheckError, NoEvidence, NoExactAnswer
-    from bayescheck.core.evidence import Evidence
+    from bayescheck.core.evidence_record import Evidence
     from bayescheck.core.findings import BayescheckWarning, Finding
-    from bayescheck.diagnostics.calibrate import Calibration, calibrate
-    from bayescheck.diagnostics.check import Check, check
-    from bayescheck.inference.each import Batch, each
     from bayescheck.inference.evidence import evidence
-    from bayescheck.inference.exact import ExactPosterior, exact
-    from bayescheck.inference.sample import sample
-    from bayescheck.reference.handwritten import Reference
     from bayescheck.reporting.report import report
+    from bayescheck.samplers.sample import sample
+    from bayescheck.solver.exact import ExactPosterior, exact
 
 __version__ = "0.1.0"
 
@@ -57,15 +57,15 @@ _HOMES = {
     "comparison.compare": ("Comparison", "compare"),
     "comparison.sensitivity": ("Sensitivity", "sensitivity"),
     "core.errors": ("BayescheckError", "NoEvidence", "NoExactAnswer"),
-    "core.evidence": ("Evidence",),
+    "core.evidence_record": ("Evidence",),
     "core.findings": ("BayescheckWarning", "Finding"),
-    "diagnostics.calibrate": ("Calibration", "calibrate"),
-    "diagnostics.check": ("Check", "check"),
-    "inference.each": ("Batch", "each"),
+    "checking.calibration.calibrate": ("Calibration", "calibrate"),
+    "checking.check": ("Check", "check"),
+    "batch.each": ("Batch", "each"),
     "inference.evidence": ("evidence",),
-    "inference.exact": ("ExactPosterior", "exact"),
-    "inference.sample": ("sample",),
-    "reference.handwritten": ("Reference",),
+    "solver.exact": ("ExactPosterior", "exact"),
+    "samplers.sample": ("sample",),
+    "checking.references.handwritten": ("Reference",),
     "reporting.report": ("report",),
 }
 

@@ -8,7 +8,7 @@ from bayescheck.core.errors import BayescheckError
 from bayescheck.studies import model_file
 
 if TYPE_CHECKING:
-    from bayescheck.reference.handwritten import Reference
+    from bayescheck.checking.references.handwritten import Reference
 
 __all__ = ["Example", "load", "names", "tags"]
 

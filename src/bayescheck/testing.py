@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from bayescheck.checking.check import Check, check
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
-from bayescheck.density import datatree, families, forward
-from bayescheck.density.density import Density
-from bayescheck.diagnostics.check import Check, check
+from bayescheck.model import datatree, families, forward
+from bayescheck.model.density import Density
 
 __all__ = ["assert_matches_exact", "to_datatree"]
 

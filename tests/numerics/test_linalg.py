@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from bayescheck.numerics.arrow import Arrow
-from bayescheck.numerics.triangular import cholesky_or_nan, solve_lower, solve_lower_transposed
+from bayescheck.numerics.linalg.arrowhead import Arrow
+from bayescheck.numerics.linalg.triangular import (
+    cholesky_or_nan,
+    solve_lower,
+    solve_lower_transposed,
+)
 
 
 def positive_definite(rng, *shape):

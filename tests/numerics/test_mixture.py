@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from bayescheck.numerics.mixture import Mixture
+from bayescheck.numerics.proposals.mixture import Mixture
 
 FACTORS = np.array([[[1.0, 0], [0.5, 0.4]], [[0.3, 0], [0, 2]]])
 MIXTURE = Mixture(np.array([0.3, 0.7]), np.array([[-8.0, 0], [8, 1]]), FACTORS, 9.0)

@@ -4,16 +4,22 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from bayescheck.numerics.breakpoints import crossings
-from bayescheck.numerics.charts import Chart
-from bayescheck.numerics.histogram import Histograms
-from bayescheck.numerics.integrand import Budget, Integrand, Switches, Unbounded, Unconfirmed
-from bayescheck.numerics.lattice import Lattice
 from bayescheck.numerics.modes import Mode
-from bayescheck.numerics.nested import Panels
-from bayescheck.numerics.quadrature import integrate
-from bayescheck.numerics.sampler import Sampler
-from bayescheck.numerics.sweep import swept
+from bayescheck.numerics.quadrature.breakpoints import crossings
+from bayescheck.numerics.quadrature.charts import Chart
+from bayescheck.numerics.quadrature.histogram import Histograms
+from bayescheck.numerics.quadrature.integrand import (
+    Budget,
+    Integrand,
+    Switches,
+    Unbounded,
+    Unconfirmed,
+)
+from bayescheck.numerics.quadrature.integrate import integrate
+from bayescheck.numerics.quadrature.lattice import Lattice
+from bayescheck.numerics.quadrature.panels import Panels
+from bayescheck.numerics.quadrature.rejection import Sampler
+from bayescheck.numerics.quadrature.single_peak import swept
 
 LOG_TAU = np.log(2 * np.pi)
 

@@ -9,8 +9,8 @@ import xarray as xr
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.findings import BayescheckWarning
-from bayescheck.density.datatree import SAMPLE_DIMS, dataset
 from bayescheck.inference.analysis import Analysis
+from bayescheck.model.datatree import SAMPLE_DIMS, dataset
 
 
 def averaged_draws(

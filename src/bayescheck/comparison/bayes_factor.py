@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 
 from bayescheck.comparison.hypotheses import Hypothesis, Reader, Statement
-from bayescheck.comparison.weights import Family, Weight, mean_error
+from bayescheck.comparison.hypothesis_evidence import Family, Weight, mean_error
 from bayescheck.comparison.wording import favour
 from bayescheck.core.digits import from_log, with_error
 from bayescheck.core.errors import BayescheckError, NoEvidence
@@ -18,9 +18,9 @@ from bayescheck.core.findings import BayescheckWarning, Finding
 from bayescheck.core.progress import progress
 from bayescheck.core.result import Outline, Result, jsonable, plots
 from bayescheck.core.seeds import RandomSeed, child_seed, generator
-from bayescheck.density.density import Density
 from bayescheck.inference.analysis import Options
-from bayescheck.inference.prior import normalise
+from bayescheck.model.density import Density
+from bayescheck.solver.prior import normalise
 
 
 @dataclass(frozen=True, repr=False)

@@ -19,14 +19,14 @@ from bayescheck.comparison.same_data import require_comparable
 from bayescheck.comparison.wording import chance, favour
 from bayescheck.core.digits import from_log
 from bayescheck.core.errors import BayescheckError
-from bayescheck.core.evidence import Evidence
+from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.executors import Failure, run_jobs
 from bayescheck.core.findings import BayescheckWarning, Finding
 from bayescheck.core.result import Outline, Result, jsonable, plots
 from bayescheck.core.seeds import RandomSeed, child_seed, generator
-from bayescheck.density.density import Density
 from bayescheck.inference.analysis import Analysis, Options
 from bayescheck.inference.rows import brief
+from bayescheck.model.density import Density
 
 LOO_CAPTION = (
     "Leave-one-out cross-validation (ArviZ). It answers another question: "

@@ -13,8 +13,8 @@ import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
-from bayescheck.density.density import Density
-from bayescheck.reference.smoothness import is_stepwise, may_have_atoms
+from bayescheck.model.density import Density
+from bayescheck.solver.marginals.smoothness import is_stepwise, may_have_atoms
 
 type Condition = Callable[[Mapping[str, Any]], Any]
 type Statement = Mapping[str, Any] | Condition

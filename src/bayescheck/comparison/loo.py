@@ -9,9 +9,9 @@ import xarray as xr
 
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.findings import Finding
-from bayescheck.density.datatree import to_datatree
-from bayescheck.density.facts import pointwise_log_likelihood
 from bayescheck.inference.analysis import Analysis
+from bayescheck.model.datatree import to_datatree
+from bayescheck.model.facts import pointwise_log_likelihood
 
 DRAWS = 4000
 

@@ -8,10 +8,10 @@ import numpy as np
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError, NoEvidence
 from bayescheck.core.findings import Finding
-from bayescheck.density import facts
-from bayescheck.density.density import Density
 from bayescheck.inference.analysis import Options
-from bayescheck.inference.prior import normalise
+from bayescheck.model import facts
+from bayescheck.model.density import Density
+from bayescheck.solver.prior import normalise
 
 PROBES = 8
 

@@ -14,8 +14,8 @@ import pymc as pm
 
 from bayescheck.comparison.bayes_factor import weigh_hypotheses
 from bayescheck.comparison.hypotheses import Statement
+from bayescheck.comparison.hypothesis_evidence import Family
 from bayescheck.comparison.same_data import require_comparable
-from bayescheck.comparison.weights import Family
 from bayescheck.comparison.wording import setting_text, value_text
 from bayescheck.core.digits import from_log
 from bayescheck.core.errors import BayescheckError
@@ -24,10 +24,10 @@ from bayescheck.core.journal import Journal, Row, digest
 from bayescheck.core.result import Outline, Result, jsonable, plots
 from bayescheck.core.seeds import RandomSeed, child_seed
 from bayescheck.core.signatures import signature_of
-from bayescheck.density.density import Density
 from bayescheck.inference.analysis import Analysis, Options, require_probability
-from bayescheck.inference.one_parameter import suits
 from bayescheck.inference.rows import STATISTICS, problem_findings, readable, tabulate
+from bayescheck.model.density import Density
+from bayescheck.solver.one_parameter import suits
 
 MOST_SETTINGS = 100_000
 MOST_FLIPS_SHOWN = 5

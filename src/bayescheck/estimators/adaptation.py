@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from bayescheck.core.arrays import Array
-from bayescheck.estimators.necks import Neck, find_neck
+from bayescheck.estimators.funnels import Neck, find_neck
 from bayescheck.estimators.proposals import (
     Blend,
     Cloud,
@@ -20,10 +20,10 @@ from bayescheck.estimators.proposals import (
     tempering_step,
 )
 from bayescheck.estimators.target import Target, effective_count, log_mean
-from bayescheck.estimators.weighing import Effort, Weighing, trial_cloud, weight_findings
+from bayescheck.estimators.weights import Effort, Weighing, trial_cloud, weight_findings
 from bayescheck.numerics.logspace import log_sum
 from bayescheck.numerics.modes import Mode
-from bayescheck.numerics.transport import Transport
+from bayescheck.numerics.proposals.transport import Transport
 
 ROUNDS = 12
 MENDINGS = 2

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayescheck.core.errors import BayescheckError
-from bayescheck.core.evidence import Evidence
+from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.estimators import smc
 from bayescheck.estimators.adaptation import (
@@ -28,7 +28,7 @@ from bayescheck.estimators.particles import Path
 from bayescheck.estimators.proposals import Cloud, Proposal, blended, fit_proposal
 from bayescheck.estimators.search import Search, tempering_seconds
 from bayescheck.estimators.target import Target, doubted, effective_count
-from bayescheck.estimators.weighing import Effort, Found, Weighing, trial_cloud
+from bayescheck.estimators.weights import Effort, Found, Weighing, trial_cloud
 
 POOR_EFFICIENCY = 0.1
 SCOUTING_SECONDS = 1.5

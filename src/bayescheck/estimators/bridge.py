@@ -13,7 +13,7 @@ from scipy import optimize, special
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
-from bayescheck.core.evidence import Evidence
+from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.estimators.adaptation import (
     PATCH_UP_TO_SIZE,
@@ -21,11 +21,11 @@ from bayescheck.estimators.adaptation import (
     adapt,
     with_modes,
 )
-from bayescheck.estimators.necks import find_neck
+from bayescheck.estimators.funnels import find_neck
 from bayescheck.estimators.proposals import Cloud, Proposal, blended, count_parts, fit_proposal
 from bayescheck.estimators.search import Search
 from bayescheck.estimators.target import Target, graded, log_mean, pooled
-from bayescheck.estimators.weighing import Effort, Found, Weighing, weight_findings
+from bayescheck.estimators.weights import Effort, Found, Weighing, weight_findings
 
 FEWEST_DRAWS = 40
 FEWEST_EFFECTIVE = 200

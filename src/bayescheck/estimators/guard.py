@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayescheck.core.errors import BayescheckError, DivergentIntegral
-from bayescheck.core.evidence import Evidence
+from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.estimators.target import doubted
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from bayescheck.core.arrays import EPSILON, Array
-from bayescheck.core.evidence import Evidence
+from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.estimators.target import graded, log_mean, pooled
-from bayescheck.estimators.weighing import (
+from bayescheck.estimators.weights import (
     Effort,
     Weighing,
     unresolved_share,

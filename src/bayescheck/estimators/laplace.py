@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from bayescheck.core.errors import BayescheckError
-from bayescheck.core.evidence import Evidence
+from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.estimators.search import Search
 

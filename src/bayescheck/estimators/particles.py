@@ -10,7 +10,7 @@ from scipy import stats
 from bayescheck.core.arrays import Array, LogDensity
 from bayescheck.estimators.proposals import Cloud, Proposal, fit_proposal, fit_transport
 from bayescheck.estimators.target import SCORES_FROM_SIZE, Target
-from bayescheck.numerics.transport import Transport
+from bayescheck.numerics.proposals.transport import Transport
 
 ACCEPTANCE = 0.3
 LOWEST_JUMP_ACCEPTANCE = 0.05

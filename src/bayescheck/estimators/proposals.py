@@ -9,10 +9,10 @@ from scipy import optimize, special
 
 from bayescheck.core.arrays import Array
 from bayescheck.estimators.target import Target, effective_count
-from bayescheck.numerics.layers import Centring, Weights
 from bayescheck.numerics.logspace import log_sum
-from bayescheck.numerics.mixture import Mixture
-from bayescheck.numerics.transport import Transport
+from bayescheck.numerics.proposals.mixture import Mixture
+from bayescheck.numerics.proposals.transport import Transport
+from bayescheck.numerics.proposals.transport_layers import Centring, Weights
 
 GOOD_FIT = 0.3
 """The variance of the log weights below which no mixture is tried."""

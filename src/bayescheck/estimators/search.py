@@ -17,7 +17,6 @@ from bayescheck.estimators.adaptation import MOST_PARTS, NEGLIGIBLE_LOG_MASS
 from bayescheck.estimators.particles import Path
 from bayescheck.estimators.proposals import Cloud
 from bayescheck.estimators.target import Target
-from bayescheck.numerics.integrand import MOST_STARTS
 from bayescheck.numerics.modes import (
     FEWEST_CLIMBS,
     MOST_BY_DIFFERENCES,
@@ -27,6 +26,7 @@ from bayescheck.numerics.modes import (
     distinct,
     find_modes,
 )
+from bayescheck.numerics.quadrature.integrand import MOST_STARTS
 
 # A basin that holds a thousandth of the prior has a start in it 98 times in 100.
 STARTS = 4096

@@ -11,14 +11,14 @@ import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
-from bayescheck.core.evidence import Evidence
+from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.estimators.adaptation import ROUNDS, THIN, adapt, weigh_and_mend, with_modes
 from bayescheck.estimators.importance import importance
 from bayescheck.estimators.particles import Particles, Path
 from bayescheck.estimators.proposals import Cloud, fit_proposal, tempering_step
 from bayescheck.estimators.target import Target, graded, log_mean, pooled
-from bayescheck.estimators.weighing import Effort, Found
+from bayescheck.estimators.weights import Effort, Found
 from bayescheck.numerics.logspace import resample
 from bayescheck.numerics.modes import Mode
 

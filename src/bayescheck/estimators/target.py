@@ -7,10 +7,10 @@ import numpy as np
 from scipy import special
 
 from bayescheck.core.arrays import Array, LogDensity
-from bayescheck.core.evidence import Evidence
+from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import Finding
-from bayescheck.numerics.layers import Centring
 from bayescheck.numerics.logspace import log_sum
+from bayescheck.numerics.proposals.transport_layers import Centring
 
 LARGEST_ERROR = 0.25
 """Beyond this the error of a log is too skewed for a standard error to describe."""

@@ -1,1 +1,1 @@
-"""The calls that take one model: exact, sample, evidence and each."""
+"""The evidence by any method, and one model's best answer, from the solver and the samplers."""

@@ -12,17 +12,17 @@ import xarray as xr
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError, DivergentIntegral, NoEvidence, NoExactAnswer
-from bayescheck.core.evidence import Evidence
+from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.journal import Row
-from bayescheck.density.density import Density
-from bayescheck.inference.confirmed_draws import DRAWS, REPLICATES, Replicated, confirmed_draws
 from bayescheck.inference.evidence import estimate, require_options
-from bayescheck.inference.exact import ExactPosterior, solve
-from bayescheck.inference.one_parameter import short_cut
 from bayescheck.inference.rows import STATISTICS
-from bayescheck.inference.sample import draw
-from bayescheck.sampling.draws import open_fit, posterior_points
-from bayescheck.sampling.provenance import require_own_fit
+from bayescheck.model.density import Density
+from bayescheck.samplers.draws import open_fit, posterior_points
+from bayescheck.samplers.own_fit import require_own_fit
+from bayescheck.samplers.sample import draw
+from bayescheck.solver.confirmed_draws import DRAWS, REPLICATES, Replicated, confirmed_draws
+from bayescheck.solver.exact import ExactPosterior, solve
+from bayescheck.solver.one_parameter import short_cut
 
 LARGEST_R_HAT = 1.05
 LARGEST_DIVERGENT_SHARE = 0.005

@@ -12,29 +12,29 @@ import xarray as xr
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError, DivergentIntegral, NoExactAnswer
-from bayescheck.core.evidence import Evidence
+from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import BayescheckWarning, Finding
 from bayescheck.core.progress import progress
 from bayescheck.core.seeds import RandomSeed, generator
-from bayescheck.density.density import Density
-from bayescheck.density.witness import witnessed
 from bayescheck.estimators import smc
 from bayescheck.estimators.automatic import SCOUTING_SECONDS, adaptive_importance
 from bayescheck.estimators.bridge import Draws, bridge
 from bayescheck.estimators.guard import guarded
 from bayescheck.estimators.laplace import laplace
-from bayescheck.estimators.weighing import Effort, Found
-from bayescheck.inference import particle_runs
-from bayescheck.inference.best_estimate import best_estimate
-from bayescheck.inference.exact import solve
-from bayescheck.inference.integrand import Integrand
-from bayescheck.inference.prior import normalise
-from bayescheck.inference.sample import require_count
-from bayescheck.sampling.draws import Fit, open_fit, posterior_points
-from bayescheck.sampling.nuts import sample_nuts
-from bayescheck.sampling.provenance import require_own_fit
-from bayescheck.sampling.pymc_smc import Chains
-from bayescheck.sampling.run import stored_integral
+from bayescheck.estimators.weights import Effort, Found
+from bayescheck.model.density import Density
+from bayescheck.model.witness import witnessed
+from bayescheck.samplers import particle_runs
+from bayescheck.samplers.draws import Fit, open_fit, posterior_points
+from bayescheck.samplers.nuts import sample_nuts
+from bayescheck.samplers.own_fit import require_own_fit
+from bayescheck.samplers.pymc_smc import Chains
+from bayescheck.samplers.sample import require_count
+from bayescheck.samplers.sampler_run import stored_integral
+from bayescheck.solver.best_estimate import best_estimate
+from bayescheck.solver.exact import solve
+from bayescheck.solver.prior import normalise
+from bayescheck.solver.targets import Integrand
 
 SECONDS_FOR_EXACT = 1.0
 MOST_PLAIN_DRAWS = 2**23

@@ -10,15 +10,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bayescheck.checking.check import Check
+from bayescheck.checking.fit import Draws
 from bayescheck.core.arrays import Array
 from bayescheck.core.digits import to_error
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.verdicts import BEST_FIRST
-from bayescheck.density.density import Density
-from bayescheck.diagnostics.check import Check
-from bayescheck.diagnostics.fit import Draws
-from bayescheck.inference.exact import ExactPosterior
+from bayescheck.model.density import Density
 from bayescheck.reporting.blocks import Block, Section, table
+from bayescheck.solver.exact import ExactPosterior
 
 MOST_LABELS = 20
 MOST_SENTENCES = 3

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayescheck.checking.check import Check
+from bayescheck.checking.fit import resampled
+from bayescheck.checking.scope import LOG_DENSITY
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.findings import Finding
-from bayescheck.diagnostics.check import Check
-from bayescheck.diagnostics.fit import resampled
-from bayescheck.diagnostics.quantities import LOG_DENSITY
 from bayescheck.reporting.answer import model_section, scalar_draws
 from bayescheck.reporting.blocks import Block, Section, findings, table
 from bayescheck.reporting.pictures import picture
 from bayescheck.reporting.plots import diagnostics as plots
-from bayescheck.sampling.draws import posterior_points
+from bayescheck.samplers.draws import posterior_points
 
 MOST_PLOTTED = 4
 MOST_TRACED = 3

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from bayescheck.checking.check import Check
 from bayescheck.comparison.compare import Comparison
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.findings import Finding
 from bayescheck.core.result import Result
 from bayescheck.core.verdicts import Verdict
-from bayescheck.diagnostics.check import Check
-from bayescheck.inference.exact import ExactPosterior
 from bayescheck.reporting.answer import Answer, leading_labels, model_section
 from bayescheck.reporting.blocks import Block, Headline, Points, outlined
 from bayescheck.reporting.checks import MOST_PLOTTED, check_sections
 from bayescheck.reporting.pictures import picture, studio
+from bayescheck.solver.exact import ExactPosterior
 
 
 def title_of(result: object) -> str:

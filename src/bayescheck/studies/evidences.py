@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bayescheck.core.errors import NoEvidence
-from bayescheck.core.evidence import Evidence
+from bayescheck.core.evidence_record import Evidence
 from bayescheck.inference.evidence import evidence
 from bayescheck.studies.model_file import WHERE_OPTIONS_GO
 from bayescheck.studies.observations import naming_impossible_data

@@ -128,7 +128,7 @@ class ModelFile:
         """The file's PyMC model."""
         import pymc as pm
 
-        from bayescheck.density.bambi_models import as_pymc, is_bambi
+        from bayescheck.model.bambi_models import as_pymc, is_bambi
         from bayescheck.studies.observations import whole_counts_only
 
         known = self.setting_names

@@ -9,8 +9,8 @@ import numpy as np
 import pymc as pm
 
 from bayescheck.core.errors import BayescheckError
-from bayescheck.density.algebra.program import Program
-from bayescheck.density.density import Density
+from bayescheck.expr.program import Program
+from bayescheck.model.density import Density
 
 PROBES = 32
 

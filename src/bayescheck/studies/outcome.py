@@ -14,8 +14,8 @@ from bayescheck.reporting import files, html
 from bayescheck.reporting.answer import SPOKEN_PRECISION
 from bayescheck.reporting.blocks import Block, Headline, Points, Section, findings, table
 from bayescheck.reporting.provenance import provenance, versions
-from bayescheck.studies.analysis import Analysed, Answers
 from bayescheck.studies.plan import Study
+from bayescheck.studies.variant import Analysed, Answers
 
 MOST_PROBLEMS = 3
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bayescheck.core.errors import BayescheckError
-from bayescheck.studies.data import DataFile, read
+from bayescheck.studies.data_files import DataFile, read
 from bayescheck.studies.model_file import ModelFile, ModelFileError, load
 
 

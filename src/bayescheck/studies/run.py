@@ -12,11 +12,11 @@ from bayescheck.core.errors import BayescheckError
 from bayescheck.core.executors import Failure, run_jobs
 from bayescheck.core.findings import BayescheckWarning
 from bayescheck.reporting import files
-from bayescheck.sampling.draws import open_fit
-from bayescheck.studies.analysis import Analysed, analyse
+from bayescheck.samplers.draws import open_fit
 from bayescheck.studies.outcome import Outcome, StudyOutcome
 from bayescheck.studies.plan import Study, require_one_variant
 from bayescheck.studies.synthesis import Run, comparisons, exhibits
+from bayescheck.studies.variant import Analysed, analyse
 from bayescheck.studies.workers import workers
 
 REPORT, RESULTS = "index.html", "results.json"

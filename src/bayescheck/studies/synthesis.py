@@ -11,18 +11,18 @@ import xarray as xr
 from bayescheck.comparison.compare import compare
 from bayescheck.comparison.same_data import difference
 from bayescheck.core.errors import BayescheckError
-from bayescheck.core.evidence import Evidence
+from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.core.result import Result, jsonable
 from bayescheck.core.verdicts import worst
-from bayescheck.density.density import Density
-from bayescheck.inference.exact import ExactPosterior, exact
+from bayescheck.model.density import Density
 from bayescheck.reporting.blocks import Block, Section, table
 from bayescheck.reporting.pictures import figure_of, picture, studio
 from bayescheck.reporting.results import blocks_of, verdict_of
-from bayescheck.studies.analysis import Answers
+from bayescheck.solver.exact import ExactPosterior, exact
 from bayescheck.studies.model_file import ModelFile
 from bayescheck.studies.plan import Variant
+from bayescheck.studies.variant import Answers
 
 
 @dataclass(frozen=True)

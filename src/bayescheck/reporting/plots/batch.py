@@ -10,8 +10,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy import stats
 
+from bayescheck.checking.calibration.overall_verdict import columns_ending, evidence_scores
 from bayescheck.core.errors import BayescheckError
-from bayescheck.diagnostics.calibrate_verdict import columns_ending, evidence_scores
 from bayescheck.inference.rows import summarised
 from bayescheck.reporting.plots.style import COLOURS, EXACT, MOST_PANELS, panels, plain, returned
 

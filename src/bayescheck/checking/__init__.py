@@ -1,0 +1,1 @@
+"""Holding a sampler's draws against a reference."""

@@ -1,0 +1,1 @@
+"""A sampler's record over many simulated data sets."""

@@ -1,0 +1,1 @@
+"""What draws are held against: exact, hand-written or estimated."""

@@ -1,0 +1,1 @@
+"""Integrating parameters out: closed forms, Eliminators, and the plans that stack them."""

@@ -1,0 +1,1 @@
+"""From PyTensor graphs to expressions, and PyTensor's own evaluation of them."""

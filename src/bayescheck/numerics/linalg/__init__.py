@@ -1,0 +1,1 @@
+"""Cholesky factors and solves, for stacks of matrices."""

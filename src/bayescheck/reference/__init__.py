@@ -1,1 +1,0 @@
-"""Exact posteriors: closed forms, enumeration, elimination of blocks and quadrature."""

@@ -1,0 +1,1 @@
+"""From a model to its posterior and evidence: exact, or else estimated."""

@@ -1,0 +1,1 @@
+"""Marginals, moments and expectations under an exact posterior."""
