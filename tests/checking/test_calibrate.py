@@ -16,7 +16,7 @@ from bayescheck.inference.analysis import Analysis
 
 pytestmark = pytest.mark.filterwarnings("error::bayescheck.BayescheckWarning")
 
-QUICK = {"evidence": False, "random_seed": 1}
+QUICK_SECONDS = {"evidence": False, "random_seed": 1}
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_a_right_sampler_passes_with_honest_evidence(model):
 
 
 def test_failures_are_placed_in_parameter_space(model):
-    result = bc.calibrate(model, wrong_when_high, repeats=60, **QUICK)
+    result = bc.calibrate(model, wrong_when_high, repeats=60, **QUICK_SECONDS)
     failed = result.table.index[result.table["verdict"] == "fail"]
     assert result.verdict == "fail"
     assert not result
@@ -82,7 +82,7 @@ def test_a_repeat_that_raises_is_recorded_and_bars_a_pass(model):
             raise RuntimeError("too few")
         return right(model, random_seed)
 
-    result = bc.calibrate(model, fragile, repeats=25, **QUICK)
+    result = bc.calibrate(model, fragile, repeats=25, **QUICK_SECONDS)
     raised = result.table.dropna(subset="problem")
     assert result.verdict == "inconclusive"
     assert set(raised["problem"]) == {"RuntimeError: too few"}
@@ -97,9 +97,11 @@ def test_each_thread_keeps_one_model_and_the_table_is_the_same(model):
         return right(model, random_seed)
 
     with ThreadPoolExecutor(2) as pool:
-        table = bc.calibrate(model, sampler, repeats=12, executor=pool, **QUICK).table
+        table = bc.calibrate(model, sampler, repeats=12, executor=pool, **QUICK_SECONDS).table
     assert len(set(map(id, seen))) <= 2
-    pd.testing.assert_frame_equal(table, bc.calibrate(model, right, repeats=12, **QUICK).table)
+    pd.testing.assert_frame_equal(
+        table, bc.calibrate(model, right, repeats=12, **QUICK_SECONDS).table
+    )
 
 
 def test_resuming_after_an_interrupt(model, tmp_path):
@@ -111,12 +113,14 @@ def test_resuming_after_an_interrupt(model, tmp_path):
             raise KeyboardInterrupt
         return right(model, random_seed)
 
-    options = {"repeats": 12, "out": tmp_path, **QUICK}
+    options = {"repeats": 12, "out": tmp_path, **QUICK_SECONDS}
     with pytest.raises(KeyboardInterrupt):
         bc.calibrate(model, sampler, **options)
     table = bc.calibrate(model, sampler, **options).table
     assert len(calls) == 13
-    pd.testing.assert_frame_equal(table, bc.calibrate(model, right, repeats=12, **QUICK).table)
+    pd.testing.assert_frame_equal(
+        table, bc.calibrate(model, right, repeats=12, **QUICK_SECONDS).table
+    )
     pd.testing.assert_frame_equal(table, bc.calibrate(model, right, **options).table)
     for other in ("smc", lambda model, seed: beta_draws(1, 1, seed)):
         with pytest.raises(bc.BayescheckError, match="sampler"):
@@ -125,13 +129,15 @@ def test_resuming_after_an_interrupt(model, tmp_path):
 
 def test_without_an_exact_answer_the_ranks_decide(model, monkeypatch):
     monkeypatch.setattr(Analysis, "exact", None)
-    healthy = bc.calibrate(model, right, repeats=60, **QUICK)
+    healthy = bc.calibrate(model, right, repeats=60, **QUICK_SECONDS)
     assert healthy.verdict == "inconclusive"
     assert [each.get_xlabel() for each in healthy.plot()] == [
         "rank of the true theta",
         "rank of the true log likelihood",
     ]
-    ignores_data = bc.calibrate(model, lambda _, seed: beta_draws(1, 1, seed), repeats=60, **QUICK)
+    ignores_data = bc.calibrate(
+        model, lambda _, seed: beta_draws(1, 1, seed), repeats=60, **QUICK_SECONDS
+    )
     assert ignores_data.verdict == "fail"
     assert ignores_data.findings[0].quantity == "log likelihood"
 
@@ -196,7 +202,7 @@ def test_an_edit_to_an_imported_module_never_mixes_rows(model, tmp_path, monkeyp
         mine = importlib.import_module("mine")
         mine.draw = draw
         calls.clear()
-        return bc.calibrate(model, mine.sampler, repeats=repeats, out=out, **QUICK).table
+        return bc.calibrate(model, mine.sampler, repeats=repeats, out=out, **QUICK_SECONDS).table
 
     seeds = run([], 3)["seed"].tolist()
     run([], 3)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayescheck.checking.autocorrelation import Memory
-from bayescheck.checking.references.reference_summary import Yardstick
+from bayescheck.checking.autocorrelation import Autocorrelation
+from bayescheck.checking.references.reference_summary import ReferenceSummary
 from bayescheck.checking.scalar_comparison import MarginalTest
 from bayescheck.checking.statistic import Row, favouring_weakest
 
@@ -66,7 +66,9 @@ def test_the_inflation_of_the_variance_is_that_of_theory(maker, factor):
     found = []
     for _ in range(30):
         values = maker(case, rng)["theta"]
-        found.append(Memory(values.reshape(-1, 1), resampled=False).inflation(values[None]).factor)
+        found.append(
+            Autocorrelation(values.reshape(-1, 1), resampled=False).inflation(values[None]).factor
+        )
     # It errs on the safe side, by less than a tenth.
     margin = 4 * stats.sem(found, axis=None)
     assert factor - margin < np.mean(found) < 1.1 * factor + margin
@@ -77,18 +79,23 @@ def test_among_many_parameters_chains_that_differ_by_chance_cost_nothing():
     values -= values.mean(axis=2, keepdims=True)
     # F = 6 on 3 degrees of freedom, which one parameter in 2,000 reaches by chance.
     values += np.sqrt(4.5 / 1000) * np.array([1, 1, -1, -1])[:, None]
-    alone, among = (Memory(np.empty((0, 0)), resampled=False, size=size) for size in (1, 100))
+    alone, among = (
+        Autocorrelation(np.empty((0, 0)), resampled=False, size=size) for size in (1, 100)
+    )
     assert alone.inflation(values).factor == pytest.approx(6, rel=0.1)
     assert among.inflation(values).factor < 1.3
 
 
 def test_the_band_holds_the_whole_ecdf_as_often_as_it_says():
     case, rng = scenarios.example("rare_events"), np.random.default_rng(3)
-    yardstick, left = Yardstick.of_marginal(case.reference["theta"]), 0
+    reference_summary, left = ReferenceSummary.of_marginal(case.reference["theta"]), 0
     for _ in range(60):
         values = scenarios.autoregressive(case, rng, rho=0.5)["theta"]
         test = MarginalTest(
-            "theta", values, yardstick, Memory(values.reshape(-1, 1), resampled=False)
+            "theta",
+            values,
+            reference_summary,
+            Autocorrelation(values.reshape(-1, 1), resampled=False),
         )
         low, high = test.band(0.05)
         left += ((test.below < low) | (test.below > high)).any()

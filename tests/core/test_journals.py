@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import journal_runs
 import pytest
 from journal_runs import RUNS
 

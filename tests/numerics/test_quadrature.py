@@ -19,7 +19,7 @@ from bayescheck.numerics.quadrature.integrate import integrate
 from bayescheck.numerics.quadrature.lattice import Lattice
 from bayescheck.numerics.quadrature.panels import Panels
 from bayescheck.numerics.quadrature.rejection import Sampler
-from bayescheck.numerics.quadrature.single_peak import swept
+from bayescheck.numerics.quadrature.single_peak import single_peak_rule
 
 LOG_TAU = np.log(2 * np.pi)
 
@@ -108,12 +108,12 @@ def test_the_profile_and_the_draws_follow_the_density():
 
 def test_one_peak_on_a_line_is_swept_and_two_are_not():
     scan = np.linspace(-60, 20, 801)
-    rule = swept(log_gamma, scan, lambda x: 1e-15)
+    rule = single_peak_rule(log_gamma, scan, lambda x: 1e-15)
     assert abs(rule.log_total) <= rule.error < 1e-9
     moments = special.digamma(2), np.sqrt(special.polygamma(1, 2))
     assert rule.moments(rule.nodes, rule.outer) == pytest.approx(moments)
     assert np.exp(rule.quantiles([0.1, 0.9])) == pytest.approx(stats.gamma(2).ppf([0.1, 0.9]), 1e-4)
-    assert swept(two_peaks, scan, lambda x: 1e-15) is None
+    assert single_peak_rule(two_peaks, scan, lambda x: 1e-15) is None
 
 
 def test_a_chart_inverts_and_its_cells_are_its_jacobian():

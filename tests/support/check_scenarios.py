@@ -44,7 +44,9 @@ def verdicts(case, fits, seed=0):
         # The reference's own draws are noisy too, so they are renewed now and then.
         if run % 25 == 0:
             standard = from_exact(solved(case), Scope.of(density), rng)
-        found = assess(Draws.read(density, fit, list(standard.yardsticks)), None, standard, ALPHA)
+        found = assess(
+            Draws.read(density, fit, list(standard.reference_summaries)), None, standard, ALPHA
+        )
         counts[found.verdict] += 1
         findings.append(found.findings)
     return counts, findings

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayescheck.checking import messages
 from bayescheck.checking.fit import Draws
-from bayescheck.checking.references.prepared import Standard
+from bayescheck.checking.references.prepared import PreparedReference
 from bayescheck.checking.scalar_comparison import MarginalTest
 from bayescheck.checking.scope import LOG_DENSITY
 from bayescheck.checking.statistic import Row, favouring_weakest, shares
@@ -43,17 +43,17 @@ class Assessment:
 def assess(
     draws: Draws | None,
     evidence: Evidence | None,
-    standard: Standard,
+    prepared: PreparedReference,
     alpha: float,
     max_undetected: float | None = None,
 ) -> Assessment:
     """Right draws, and a right evidence, fail with a chance of at most `alpha`."""
-    tests = _marginal_tests(draws, standard)
-    rows = [row for test in tests.values() for row in _rows(test, standard)]
-    if draws and standard.dependence and standard.dependence.labels <= draws.values.keys():
-        rows.extend(standard.dependence.rows(draws.values, draws.memory))
-    rows.extend(_evidence_rows(evidence, standard))
-    parts, located = np.array(shares(rows)), _locations(rows, standard)
+    tests = _marginal_tests(draws, prepared)
+    rows = [row for test in tests.values() for row in _rows(test, prepared)]
+    if draws and prepared.dependence and prepared.dependence.labels <= draws.values.keys():
+        rows.extend(prepared.dependence.rows(draws.values, draws.autocorrelation))
+    rows.extend(_evidence_rows(evidence, prepared))
+    parts, located = np.array(shares(rows)), _locations(rows, prepared)
     if len(places := list(located.values())) > 1:
         parts[places] = (
             favouring_weakest([rows[at] for at in places], alpha * parts[places]) / alpha
@@ -68,11 +68,11 @@ def assess(
     faults += _disagreements([row for row in failed if row.family not in excused], tests)
     doubts = _disagreements([row for row in failed if row.family in excused], tests)
     faulted = {row.parameter for row in failed}
-    unreached = _unreached([row for row in rows if row.parameter not in faulted], tests, standard)
-    parameters = [test for label, test in tests.items() if label not in standard.derived]
+    unreached = _unreached([row for row in rows if row.parameter not in faulted], tests, prepared)
+    parameters = [test for label, test in tests.items() if label not in prepared.derived]
     if not faults:
         doubts += _weakness(parameters, undetected, max_undetected)
-    trusted = not any(each.severity == "problem" for each in standard.findings)
+    trusted = not any(each.severity == "problem" for each in prepared.findings)
     if trusted and not (faults or any(math.isfinite(row.mcse) for row in rows)):
         doubts.append(Finding("problem", "Nothing could be compared with the reference."))
     verdict: Verdict = (
@@ -84,41 +84,41 @@ def assess(
     )
 
 
-def _marginal_tests(draws: Draws | None, standard: Standard) -> dict[str, MarginalTest]:
+def _marginal_tests(draws: Draws | None, prepared: PreparedReference) -> dict[str, MarginalTest]:
     if draws is None:
         return {}
     return {
-        label: MarginalTest(label, draws.values[label], yardstick, draws.memory)
-        for label, yardstick in standard.yardsticks.items()
+        label: MarginalTest(label, draws.values[label], reference_summary, draws.autocorrelation)
+        for label, reference_summary in prepared.reference_summaries.items()
         if label in draws.values
     }
 
 
-def _rows(test: MarginalTest, standard: Standard) -> Iterable[Row]:
-    if test.label not in standard.derived:
+def _rows(test: MarginalTest, prepared: PreparedReference) -> Iterable[Row]:
+    if test.label not in prepared.derived:
         return test.rows()
     family = "log density" if test.label == LOG_DENSITY else "derived"
     return (replace(row, family=family) for row in test.rows())
 
 
-def _evidence_rows(evidence: Evidence | None, standard: Standard) -> Iterator[Row]:
-    if evidence is None or standard.log_z is None:
+def _evidence_rows(evidence: Evidence | None, prepared: PreparedReference) -> Iterator[Row]:
+    if evidence is None or prepared.log_z is None:
         return
-    rounding = 1e-9 * max(abs(standard.log_z), 1)
-    error = math.hypot(evidence.error, standard.log_z_error, rounding)
-    z = (evidence.log_z - standard.log_z) / error
+    rounding = 1e-9 * max(abs(prepared.log_z), 1)
+    error = math.hypot(evidence.error, prepared.log_z_error, rounding)
+    z = (evidence.log_z - prepared.log_z) / error
     # NaN would slip through every comparison.
     z = -math.inf if math.isnan(z) else z
     yield Row(
-        "", "log evidence", "evidence", standard.log_z, evidence.log_z, error, z, EVIDENCE_DOF
+        "", "log evidence", "evidence", prepared.log_z, evidence.log_z, error, z, EVIDENCE_DOF
     )
 
 
-def _locations(rows: Sequence[Row], standard: Standard) -> dict[str, int]:
+def _locations(rows: Sequence[Row], prepared: PreparedReference) -> dict[str, int]:
     """For each parameter, the place of the row that shows a shift: its mean, or else its median."""
     found: dict[str, int] = {}
     for place, row in enumerate(rows):
-        if row.statistic in ("mean", "median") and row.parameter not in standard.derived:
+        if row.statistic in ("mean", "median") and row.parameter not in prepared.derived:
             found.setdefault(row.parameter, place)
     return found
 
@@ -146,14 +146,14 @@ def _disagreements(failed: Sequence[Row], tests: Mapping[str, MarginalTest]) -> 
 
 
 def _unreached(
-    rows: Sequence[Row], tests: Mapping[str, MarginalTest], standard: Standard
+    rows: Sequence[Row], tests: Mapping[str, MarginalTest], prepared: PreparedReference
 ) -> list[Finding]:
     """What was never visited was not checked, however little the chain's memory lets us prove."""
     return [
         replace(messages.unreached(row), size=tests[row.parameter].quantile_error)
         for row in rows
         if row.region in ("tail", "mode")
-        and row.parameter not in standard.derived
+        and row.parameter not in prepared.derived
         and row.estimate >= UNREACHED_MASS - 1e-3
         and row.estimate * tests[row.parameter].values.size >= UNREACHED_DRAWS
     ][:MOST_FINDINGS]

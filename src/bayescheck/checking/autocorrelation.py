@@ -30,7 +30,7 @@ class Inflation(NamedTuple):
         return Inflation(np.maximum(self.factor, other.factor), np.where(mine, self.dof, other.dof))
 
 
-class Memory:
+class Autocorrelation:
     """The dependence within one fit of `size` parameters; `rows` hold the continuous ones."""
 
     def __init__(self, rows: Array, *, resampled: bool, size: int = 1) -> None:

@@ -16,7 +16,7 @@ from bayescheck.checking.omissions import omissions
 from bayescheck.checking.references import validation
 from bayescheck.checking.references.estimated import from_estimate
 from bayescheck.checking.references.handwritten import Reference
-from bayescheck.checking.references.prepared import Standard, from_exact, from_handwritten
+from bayescheck.checking.references.prepared import PreparedReference, from_exact, from_handwritten
 from bayescheck.checking.scope import DEAREST_POINT, Scope
 from bayescheck.core.errors import BayescheckError, DivergentIntegral, NoExactAnswer
 from bayescheck.core.evidence_record import Evidence
@@ -112,7 +112,7 @@ def _barred(result: Check, reasons: Mapping[str, Finding]) -> Check:
     """The result, with no pass for the samplers in `reasons`."""
     entries = dict(result.entries)
     for name, reason in reasons.items():
-        entry = entries.get(name) or _entry(result.density, result.standard, None, None, 1, None)
+        entry = entries.get(name) or _entry(result.density, result.prepared, None, None, 1, None)
         found = entry.assessment
         findings = [
             replace(reason, severity="problem"),
@@ -142,16 +142,16 @@ def check_fits(
     _require_limits(alpha, max_undetected)
     scope = Scope.of(density, var_names)
     rng = generator(REFERENCE_SEED if random_seed is None else random_seed)
-    standard = _standard(density, exact, reference, scope, rng).saying(*notes)
+    prepared = _standard(density, exact, reference, scope, rng).saying(*notes)
     evidence = evidence or {}
-    if evidence and standard.log_z is None:
+    if evidence and prepared.log_z is None:
         message = "The reference has no evidence, so no estimate of it was checked."
-        standard, evidence = standard.saying(Finding("note", message)), {}
+        prepared, evidence = prepared.saying(Finding("note", message)), {}
     names = list(dict.fromkeys([*fits, *evidence]))
     entries = {
         name: _entry(
             density,
-            standard,
+            prepared,
             fits.get(name),
             evidence.get(name),
             alpha / len(names),
@@ -169,9 +169,9 @@ def check_fits(
         if e.fit is not None and e.assessment.verdict == "pass"
     )
     left = dict.fromkeys(
-        note for each in passed for note in omissions(each, standard, scope, **limits)
+        note for each in passed for note in omissions(each, prepared, scope, **limits)
     )
-    return Check(density, exact, reference, alpha, standard.saying(*left), entries)
+    return Check(density, exact, reference, alpha, prepared.saying(*left), entries)
 
 
 def evidence_of(
@@ -200,16 +200,18 @@ def evidence_of(
 
 def _entry(
     density: Density,
-    standard: Standard,
+    prepared: PreparedReference,
     fit: xr.DataTree | None,
     evidence: Evidence | None,
     alpha: float,
     max_undetected: float | None,
 ) -> Entry:
-    draws = None if fit is None else Draws.read(density, fit, list(standard.yardsticks))
-    assessment = assess(draws, evidence, standard, alpha, max_undetected)
+    draws = None if fit is None else Draws.read(density, fit, list(prepared.reference_summaries))
+    assessment = assess(draws, evidence, prepared, alpha, max_undetected)
     values = draws.values if draws else {}
-    chosen = [label for label in standard.yardsticks or values if label not in standard.derived]
+    chosen = [
+        label for label in prepared.reference_summaries or values if label not in prepared.derived
+    ]
     table = arviz_view.diagnostics({label: values[label] for label in chosen if label in values})
     remarks = [] if fit is None else [*arviz_view.other_data(density, fit)]
     remarks += [] if fit is None else arviz_view.warnings_on(fit, table)
@@ -226,13 +228,13 @@ def _standard(
     reference: Reference | None,
     scope: Scope,
     rng: np.random.Generator,
-) -> Standard:
+) -> PreparedReference:
     if reference is None:
         return from_exact(exact, scope, rng) if exact else from_estimate(density, scope, rng)
     marginals = validation.matched(density, reference)
     if exact is None:
         return from_handwritten(density, reference, marginals, scope, rng)
-    return validation.vetted(from_exact(exact, scope, rng), exact, reference, marginals)
+    return validation.validated(from_exact(exact, scope, rng), exact, reference, marginals)
 
 
 def _solved(density: Density, roles: Any) -> tuple[ExactPosterior | None, list[Finding]]:

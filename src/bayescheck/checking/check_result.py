@@ -12,7 +12,7 @@ from bayescheck.checking import arviz_view
 from bayescheck.checking.assessment import Assessment
 from bayescheck.checking.messages import listed
 from bayescheck.checking.references.handwritten import Reference
-from bayescheck.checking.references.prepared import Standard
+from bayescheck.checking.references.prepared import PreparedReference
 from bayescheck.checking.scope import LOG_DENSITY
 from bayescheck.core.digits import to_error, with_error
 from bayescheck.core.evidence_record import Evidence
@@ -60,7 +60,7 @@ class Check(Result):
     exact: ExactPosterior | None
     reference: Reference | None
     alpha: float
-    standard: Standard
+    prepared: PreparedReference
     entries: Mapping[str, Entry]
 
     def __bool__(self) -> bool:
@@ -83,7 +83,7 @@ class Check(Result):
     @property
     def findings(self) -> tuple[Finding, ...]:
         """Problems, then warnings, then notes. With several samplers, each names its own."""
-        found = list(self.standard.findings)
+        found = list(self.prepared.findings)
         for name, entry in self.entries.items():
             prefix = f"{name}: " if len(self.entries) > 1 else ""
             found += [replace(f, message=prefix + f.message) for f in entry.assessment.findings]
@@ -140,7 +140,7 @@ class Check(Result):
         return plots("sampler_checks").plot(self, var_names, ax, kind)
 
     def outline(self) -> Outline:
-        lines = [f"Reference: {self.standard.description}."]
+        lines = [f"Reference: {self.prepared.description}."]
         if self.verdict == "pass" and math.isfinite(self.undetected):
             lines.append(
                 f"A shift of up to {self.undetected:.2g} posterior sds could have gone unseen."
@@ -160,7 +160,7 @@ class Check(Result):
             jsonable(
                 {
                     "verdict": self.verdict,
-                    "reference": self.standard.description,
+                    "reference": self.prepared.description,
                     "alpha": self.alpha,
                     "undetected": self.undetected,
                     "findings": self.findings,

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from bayescheck.checking.autocorrelation import Memory
-from bayescheck.checking.references.reference_summary import Yardstick
+from bayescheck.checking.autocorrelation import Autocorrelation
+from bayescheck.checking.references.reference_summary import ReferenceSummary
 from bayescheck.checking.statistic import Row
 from bayescheck.core.arrays import Array
 
@@ -23,9 +23,12 @@ class Dependence:
     """What `draws` of the reference, worth `effective` independent ones, say of each pair."""
 
     def __init__(
-        self, draws: Mapping[str, Array], yardsticks: Mapping[str, Yardstick], effective: float
+        self,
+        draws: Mapping[str, Array],
+        reference_summaries: Mapping[str, ReferenceSummary],
+        effective: float,
     ) -> None:
-        self._yardsticks = {label: yardsticks[label] for label in draws}
+        self._reference_summaries = {label: reference_summaries[label] for label in draws}
         self.labels = set(draws)
         self._effective = effective
         self._scores = self._features(draws)
@@ -40,7 +43,7 @@ class Dependence:
             for family, chosen in (("correlation", second < size), ("shape", second >= size))
         }
 
-    def rows(self, values: Mapping[str, Array], memory: Memory) -> Iterator[Row]:
+    def rows(self, values: Mapping[str, Array], autocorrelation: Autocorrelation) -> Iterator[Row]:
         """The pairs in which `values` {label: (chain, draw)} differ most from the reference."""
         shape = next(iter(values.values())).shape
         scores = self._features(values)
@@ -53,7 +56,7 @@ class Dependence:
             kept = np.sort(np.argsort(-surprise)[: MOST_ROWS[family]])
             pairs, exact, estimate = (first[kept], second[kept]), exact[kept], estimate[kept]
             influence = _influence(scores, pairs, estimate)
-            inflation = memory.inflation(influence.reshape(len(kept), *shape))
+            inflation = autocorrelation.inflation(influence.reshape(len(kept), *shape))
             variance = np.maximum(
                 influence.var(axis=1), _influence(self._scores, pairs, exact).var(axis=1)
             ) * (inflation.factor / scores.shape[1] + 1 / self._effective)
@@ -71,7 +74,8 @@ class Dependence:
     def _features(self, values: Mapping[str, Array]) -> Array:
         """Standardised scores, then their standardised absolute values; zero where constant."""
         scores = [
-            each.normal_scores(values[label].ravel()) for label, each in self._yardsticks.items()
+            each.normal_scores(values[label].ravel())
+            for label, each in self._reference_summaries.items()
         ]
         features = np.concatenate([scores, np.abs(scores)])
         features -= features.mean(axis=1, keepdims=True)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayescheck.checking.autocorrelation import Memory
+from bayescheck.checking.autocorrelation import Autocorrelation
 from bayescheck.checking.messages import listed
 from bayescheck.checking.scope import DEAREST_POINT, LOG_DENSITY
 from bayescheck.core.arrays import Array
@@ -22,7 +22,7 @@ class Draws:
     """`values` is {label: (chain, draw)}. Any of `faults` fails the fit."""
 
     values: Mapping[str, Array]
-    memory: Memory
+    autocorrelation: Autocorrelation
     faults: tuple[Finding, ...] = ()
 
     @classmethod
@@ -34,9 +34,9 @@ class Draws:
         values = density.labels.split(flat)
         smooth = density.labels.of(*(each.name for each in density.variables if not each.discrete))
         rows = np.transpose([values[each] for each in smooth])
-        memory = Memory(rows, resampled=resampled(fit), size=len(values))
+        autocorrelation = Autocorrelation(rows, resampled=resampled(fit), size=len(values))
         if faults := list(_not_finite(values)):
-            return cls({}, memory, tuple(faults))
+            return cls({}, autocorrelation, tuple(faults))
         faults.extend(_stuck(density, flat))
         points = density.unconstrain(flat)
         # A draw rounded onto the edge of its support is infinite here, but no fault.
@@ -50,7 +50,7 @@ class Draws:
         if LOG_DENSITY in wanted and inside.all():
             derived[LOG_DENSITY] = heights
         values |= {label: each for label, each in derived.items() if np.isfinite(each).all()}
-        return cls({k: v.reshape(shape) for k, v in values.items()}, memory, tuple(faults))
+        return cls({k: v.reshape(shape) for k, v in values.items()}, autocorrelation, tuple(faults))
 
 
 def resampled(fit: Any) -> bool:

@@ -8,8 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from bayescheck.checking.autocorrelation import Inflation, Memory
-from bayescheck.checking.references.reference_summary import BEYOND, LEVELS, MOMENT_ERROR, Yardstick
+from bayescheck.checking.autocorrelation import Autocorrelation, Inflation
+from bayescheck.checking.references.reference_summary import (
+    BEYOND,
+    LEVELS,
+    MOMENT_ERROR,
+    ReferenceSummary,
+)
 from bayescheck.checking.statistic import Row
 from bayescheck.core.arrays import Array
 
@@ -23,36 +28,46 @@ _ANCHOR_UNDER = np.clip(np.searchsorted(ANCHORS, LEVELS, side="right") - 1, 0, l
 
 
 class MarginalTest:
-    """The comparisons of `values` (chain, draw) with `yardstick`."""
+    """The comparisons of `values` (chain, draw) with `reference_summary`."""
 
-    def __init__(self, label: str, values: Array, yardstick: Yardstick, memory: Memory) -> None:
+    def __init__(
+        self,
+        label: str,
+        values: Array,
+        reference_summary: ReferenceSummary,
+        autocorrelation: Autocorrelation,
+    ) -> None:
         self.label = label
         self.values = values
-        self.yardstick = yardstick
+        self.reference_summary = reference_summary
         self._ordered = np.sort(values, axis=None)
         self._count = values.size
-        self.below = np.searchsorted(self._ordered, yardstick.cuts, side="right") / self._count
-        self._standard = (values - values.mean()) / yardstick.scale
-        found = memory.inflation(self._series())
+        self.below = (
+            np.searchsorted(self._ordered, reference_summary.cuts, side="right") / self._count
+        )
+        self._standard = (values - values.mean()) / reference_summary.scale
+        found = autocorrelation.inflation(self._series())
         self._of_mean, self._of_square = found.at(-2), found.at(-1)
         self._of_levels = found.at(_ANCHOR_UNDER).worse(found.at(_ANCHOR_UNDER + 1))
-        if yardstick.discrete:
+        if reference_summary.discrete:
             self._of_levels = self._of_levels.worse(self._of_mean)
         self.effective = self._count / float(found.factor[1 : len(ANCHORS) - 1].max())
         """The fewest effective draws between the 5% and the 95% quantile."""
         self._sizes = self._size(self._of_levels)
-        self._z = _count_z(self.below, yardstick.below, self._sizes, yardstick.mass_error)
+        self._z = _count_z(
+            self.below, reference_summary.below, self._sizes, reference_summary.mass_error
+        )
 
     @property
     def quantile_error(self) -> float:
         """The largest error of a quantile from the 1% to the 99%, in posterior sds."""
         inner = slice(_place(TAIL), _place(1 - TAIL) + 1)
         seen = np.quantile(self._ordered, LEVELS[inner], method="inverted_cdf")
-        errors = (seen - self.yardstick.quantiles[inner]) / self.yardstick.scale
+        errors = (seen - self.reference_summary.quantiles[inner]) / self.reference_summary.scale
         return float(errors[np.argmax(np.abs(errors))])
 
     def rows(self) -> Iterator[Row]:
-        if self.yardstick.sd > 0:
+        if self.reference_summary.sd > 0:
             yield self._mean()
             yield self._sd()
         yield from itertools.starmap(self._quantile, QUANTILES.items())
@@ -64,9 +79,9 @@ class MarginalTest:
         """Where right draws keep `below` at all cuts at once, but for a chance of `level`."""
         critical = special.stdtrit(self._of_levels.dof, level / len(LEVELS) / 2)
         tail = np.maximum(special.ndtr(critical), 1e-15)
-        sizes, truth = np.ceil(self._sizes), self.yardstick.below
+        sizes, truth = np.ceil(self._sizes), self.reference_summary.below
         low, high = stats.binom.ppf(tail, sizes, truth), stats.binom.isf(tail, sizes, truth)
-        margin = 1 / sizes + self.yardstick.mass_error
+        margin = 1 / sizes + self.reference_summary.mass_error
         return np.maximum(low / sizes - margin, 0), np.minimum(high / sizes + margin, 1)
 
     def _series(self) -> Array:
@@ -79,13 +94,13 @@ class MarginalTest:
 
     def _size(self, inflation: Inflation) -> Array:
         """The effective size of a comparison, the reference's own noise included."""
-        return 1 / (inflation.factor / self._count + 1 / self.yardstick.draws)
+        return 1 / (inflation.factor / self._count + 1 / self.reference_summary.draws)
 
     # A skewed average has one heavy tail when divided by its true sd, and the other when divided
     # by its sample sd. The mean and the sd use the larger of the two, which leaves it neither.
 
     def _mean(self) -> Row:
-        truth = self.yardstick
+        truth = self.reference_summary
         variance = max(self._standard.var(), 1) / self._size(self._of_mean)
         mcse = truth.sd * math.sqrt(variance + MOMENT_ERROR**2 + BEYOND * truth.variance_error)
         estimate = float(self.values.mean())
@@ -94,7 +109,7 @@ class MarginalTest:
         return Row(self.label, "mean", "mean", truth.mean, estimate, mcse, z, dof, truth.sd)
 
     def _sd(self) -> Row:
-        truth = self.yardstick
+        truth = self.reference_summary
         squares = self._standard**2
         shift = (self.values.mean() - truth.mean) / truth.sd
         variance = (
@@ -110,7 +125,7 @@ class MarginalTest:
         return Row(self.label, "sd", "sd", truth.sd, ratio * truth.sd, mcse, z, dof, truth.sd)
 
     def _quantile(self, name: str, level: float) -> Row:
-        truth, place = self.yardstick, _place(level)
+        truth, place = self.reference_summary, _place(level)
         step = math.sqrt(level * (1 - level) / self._sizes[place])
         mcse = (truth.quantile(level + step) - truth.quantile(level - step)) / 2
         estimate = float(self._ordered[math.ceil(level * self._count) - 1])
@@ -119,7 +134,7 @@ class MarginalTest:
         return Row(self.label, name, "quantile", exact, estimate, mcse, z, dof, truth.scale)
 
     def _tails(self) -> Row:
-        truth, low, high = self.yardstick, _place(TAIL), _place(1 - TAIL)
+        truth, low, high = self.reference_summary, _place(TAIL), _place(1 - TAIL)
         exact, estimate = (min(each[low] + 1 - each[high], 1) for each in (truth.below, self.below))
         # Two tails may be visited together, which the square of the draws shows.
         inflation = self._of_levels.at(low).worse(self._of_levels.at(high)).worse(self._of_square)
@@ -131,7 +146,7 @@ class MarginalTest:
         return Row(self.label, "tail mass", "tail", exact, estimate, mcse, z, dof, where=where)
 
     def _distribution(self) -> Row:
-        truth, dofs = self.yardstick, self._of_levels.dof
+        truth, dofs = self.reference_summary, self._of_levels.dof
         place = np.lexsort([-np.abs(self._z), special.stdtr(dofs, -np.abs(self._z))])[0]
         exact = truth.below[place]
         return Row(
@@ -145,7 +160,7 @@ class MarginalTest:
 
     def _gap(self) -> Row:
         """The heaviest stretch of the reference that holds no draw."""
-        truth = self.yardstick
+        truth = self.reference_summary
         order = np.argsort(truth.cuts, kind="stable")
         seen = np.concatenate([[0], self.below[order], [1]])
         mass = np.concatenate([[0], truth.below[order], [1]])

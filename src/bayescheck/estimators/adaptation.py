@@ -6,28 +6,28 @@ import numpy as np
 from scipy import special
 
 from bayescheck.core.arrays import Array
-from bayescheck.estimators.funnels import Neck, find_neck
+from bayescheck.estimators.funnels import FunnelProposal, find_funnel
 from bayescheck.estimators.proposals import (
-    Blend,
     Cloud,
+    MixedProposal,
     Proposal,
-    blended,
     costed,
     count_parts,
     fit_gaussians,
     fit_proposal,
     fit_transport,
+    mixed_proposal,
     tempering_step,
 )
 from bayescheck.estimators.target import Target, effective_count, log_mean
-from bayescheck.estimators.weights import Effort, Weighing, trial_cloud, weight_findings
+from bayescheck.estimators.weights import Effort, WeightedSample, trial_cloud, weight_findings
 from bayescheck.numerics.logspace import log_sum
 from bayescheck.numerics.modes import Mode
 from bayescheck.numerics.proposals.transport import Transport
 
 ROUNDS = 12
-MENDINGS = 2
-HARD_WON = 0.4
+MOST_REFITS = 2
+POOR_FIT = 0.4
 THIN, UNSEEN = np.log(40), np.log(1000)
 """Log weights, against the mean, where a proposal is thin and where it all but never goes."""
 MOST_PARTS = 64
@@ -68,7 +68,7 @@ def adapt(
     # A hierarchy's tails take more rounds to grow than its efficiency shows.
     enough = 0.3 if quick else 0.8 if target.leaves is None else 0.95
     best, stalls, gaps = Adapted(proposal, 0.0, -np.inf, False), 0, list[Proposal]()
-    neck_sought = any(isinstance(part, Neck) for part in getattr(proposal, "parts", ()))
+    funnel_sought = any(isinstance(part, FunnelProposal) for part in getattr(proposal, "parts", ()))
     for _ in range(rounds):
         least = max(256, 4 * target.size, 128 * count_parts(proposal))
         most = 16384 if gaps and target.cost < 1e-6 and target.size <= 4 else 4096
@@ -79,8 +79,8 @@ def adapt(
         log_z = float(log_mean(cloud.log_weights))
         trial = Adapted(proposal, effective / count, log_z, log_z < best.log_z + 0.3)
         gaps = _gaps(cloud, trial) if target.size <= PATCH_UP_TO_SIZE else []
-        if not neck_sought and trial.efficiency > 0.1:
-            gaps, neck_sought = [*find_neck(target, cloud, log_z, rng)] or gaps, True
+        if not funnel_sought and trial.efficiency > 0.1:
+            gaps, funnel_sought = [*find_funnel(target, cloud, log_z, rng)] or gaps, True
         stalls += effective > 40 and trial.efficiency < 1.1 * best.efficiency and not gaps
         # More mass than before means that the earlier, even weights were deceptive.
         more_mass = log_z - best.log_z > min(3 / np.sqrt(effective), 1)
@@ -123,29 +123,29 @@ def _simplified(target: Target, adapted: Adapted, rng: np.random.Generator) -> A
     return best if as_even and rate(best) > 2 * rate(judged(adapted.proposal)) else adapted
 
 
-def weigh_and_mend(
+def weigh_and_refit(
     target: Target, adapted: Adapted, modes: list[Mode], effort: Effort, rng: np.random.Generator
-) -> Weighing:
+) -> WeightedSample:
     """The final sample is larger than any trial. If it shows gaps, patch them and draw it anew."""
-    if adapted.efficiency < HARD_WON:
+    if adapted.efficiency < POOR_FIT:
         # Adapting has then taken long, and it is worth matching with more points.
         effort = replace(effort, seconds=3 * effort.seconds)
         adapted = _simplified(target, adapted, rng)
     # Whatever the refits did, no mode that was found is left out.
     proposal = with_modes(target, adapted, modes, rng, rounds=0).proposal
-    weighing = effort.weigh(target, proposal, rng)
-    for _ in range(MENDINGS if target.size <= PATCH_UP_TO_SIZE else 0):
-        if not weight_findings(weighing.log_weights, ""):
+    weighted = effort.weigh(target, proposal, rng)
+    for _ in range(MOST_REFITS if target.size <= PATCH_UP_TO_SIZE else 0):
+        if not weight_findings(weighted.log_weights, ""):
             break
-        cloud = trial_cloud(target, proposal, min(2 * weighing.log_weights.size, 2**17), rng)
+        cloud = trial_cloud(target, proposal, min(2 * weighted.log_weights.size, 2**17), rng)
         efficiency = effective_count(cloud.log_weights) / len(cloud.points)
         gaps = _gaps(cloud, Adapted(proposal, efficiency, float(log_mean(cloud.log_weights))))
         if not gaps:
             break
         adapted = adapt(target, _refit(target, proposal, cloud, gaps), rng, ROUNDS // 2)
         proposal = with_modes(target, adapted, modes, rng, rounds=0).proposal
-        weighing = effort.weigh(target, proposal, rng)
-    return weighing
+        weighted = effort.weigh(target, proposal, rng)
+    return weighted
 
 
 def _gaps(cloud: Cloud, trial: Adapted) -> list[Proposal]:
@@ -171,7 +171,7 @@ def _gaps(cloud: Cloud, trial: Adapted) -> list[Proposal]:
 
 def _refit(target: Target, proposal: Proposal, cloud: Cloud, gaps: list[Proposal]) -> Proposal:
     cloud = cloud[np.isfinite(cloud.log_weights)].scored(target)
-    if isinstance(proposal, Blend):
+    if isinstance(proposal, MixedProposal):
         log_shares = special.log_softmax(proposal.log_parts(cloud.points), axis=0)
         log_masses = special.log_softmax(log_sum(cloud.log_weights + log_shares, axis=1))
         kept = np.flatnonzero(log_masses > -NEGLIGIBLE_LOG_MASS)
@@ -182,7 +182,7 @@ def _refit(target: Target, proposal: Proposal, cloud: Cloud, gaps: list[Proposal
             parts.append(_refit_among(part, own[log_shares[index] > -7], len(kept) < 3))
     else:
         parts, log_masses = [_refit_part(proposal, cloud, alone=True)], np.zeros(1)
-    return blended([*parts, *gaps], np.append(log_masses, np.full(len(gaps), -4.0)))
+    return mixed_proposal([*parts, *gaps], np.append(log_masses, np.full(len(gaps), -4.0)))
 
 
 def _refit_among(part: Proposal, cloud: Cloud, alone: bool) -> Proposal:
@@ -208,7 +208,7 @@ def _refit_part(proposal: Proposal, cloud: Cloud, alone: bool) -> Proposal:
     if size > PATCH_UP_TO_SIZE:
         # A fit of so many numbers would bend itself round a single heavy point.
         log_weights = np.minimum(log_weights, log_mean(log_weights) + HEAVIEST_FITTED)
-    if isinstance(proposal, Neck):
+    if isinstance(proposal, FunnelProposal):
         return proposal.refitted(cloud.reweighted(log_weights))
     if (
         cloud.scales is not None
@@ -239,7 +239,7 @@ def with_modes(
     # Laplace's mass can be far off, so a part that no round will reweigh gets a small share.
     most = adapted.log_z - (0 if rounds else 3)
     log_masses = np.append(adapted.log_z, np.minimum([mode.log_mass for mode in missed], most))
-    proposal = blended(parts, log_masses)
+    proposal = mixed_proposal(parts, log_masses)
     return adapt(target, proposal, rng, rounds) if rounds else replace(adapted, proposal=proposal)
 
 
@@ -253,7 +253,7 @@ def around(target: Target, mode: Mode, rng: np.random.Generator) -> Transport:
 
 def from_modes(target: Target, modes: list[Mode], rng: np.random.Generator) -> Proposal:
     parts: list[Proposal] = [around(target, mode, rng) for mode in modes]
-    return blended(parts, np.array([mode.log_mass for mode in modes]))
+    return mixed_proposal(parts, np.array([mode.log_mass for mode in modes]))
 
 
 def _settled(

@@ -1,7 +1,7 @@
 """The best estimate on offer: one proposal for all the mass that any search can find.
 
-Posterior draws, climbs from the prior and tempered particles look for mass independently. Whatever
-one finds that the proposal does not cover becomes a new part of it.
+Posterior draws, optimisations from the prior and tempered particles look for mass independently.
+Whatever one finds that the proposal does not cover becomes a new part of it.
 """
 
 from dataclasses import replace
@@ -19,20 +19,20 @@ from bayescheck.estimators.adaptation import (
     Adapted,
     adapt,
     from_modes,
-    weigh_and_mend,
+    weigh_and_refit,
     with_modes,
 )
 from bayescheck.estimators.bridge import Draws, bridged, proposal_from
 from bayescheck.estimators.importance import importance
 from bayescheck.estimators.particles import Path
-from bayescheck.estimators.proposals import Cloud, Proposal, blended, fit_proposal
+from bayescheck.estimators.proposals import Cloud, Proposal, fit_proposal, mixed_proposal
 from bayescheck.estimators.search import Search, tempering_seconds
 from bayescheck.estimators.target import Target, doubted, effective_count
-from bayescheck.estimators.weights import Effort, Found, Weighing, trial_cloud
+from bayescheck.estimators.weights import Effort, Found, WeightedSample, trial_cloud
 
 POOR_EFFICIENCY = 0.1
-SCOUTING_SECONDS = 1.5
-MOST_SCOUTS = 3
+TEMPERING_SECONDS = 1.5
+MOST_PARTICLE_SEARCHES = 3
 
 
 def adaptive_importance(search: Search, effort: Effort, rng: np.random.Generator) -> Found:
@@ -40,9 +40,9 @@ def adaptive_importance(search: Search, effort: Effort, rng: np.random.Generator
     target = search.target
     adapted = _from_modes(search, rng)
     if adapted is None or adapted.efficiency < POOR_EFFICIENCY:
-        adapted = _with_scouts(target, adapted, search.particles(0, rng), rng)
-    weighing = weigh_and_mend(target, adapted, search.modes(rng), effort, rng)
-    return Found(importance(weighing, effort), weighing)
+        adapted = _with_particles(target, adapted, search.particles(0, rng), rng)
+    weighted = weigh_and_refit(target, adapted, search.modes(rng), effort, rng)
+    return Found(importance(weighted, effort), weighted)
 
 
 def automatic(
@@ -65,20 +65,20 @@ def automatic(
     else:
         adapted = adapt(target, start, rng, ROUNDS)
         adapted = with_modes(target, adapted, search.modes(rng), rng, ROUNDS)
-    adapted, unseen = _scouted(search, adapted, rng)
-    weighing = weigh_and_mend(target, adapted, search.modes(rng), effort, rng)
-    estimate = _weighed(weighing, draws, effort)
+    adapted, unseen = _with_unseen_mass(search, adapted, rng)
+    weighted = weigh_and_refit(target, adapted, search.modes(rng), effort, rng)
+    estimate = _weighed(weighted, draws, effort)
     if search.shortfall:
-        return Found(doubted(estimate, search.shortfall), weighing)
+        return Found(doubted(estimate, search.shortfall), weighted)
     if unseen:
         message = f"{unseen:.1%} of an independent search's particles lie in modes not yet covered."
         remedy = "If the modes are relabellings of each other, order the labels in the model."
         estimate = doubted(estimate, Finding("problem", message, remedy))
     if estimate.reliable:
-        return Found(estimate, weighing)
+        return Found(estimate, weighted)
     # With all the modes covered, a path from the proposal is much shorter than from the prior.
     path = Path.from_proposal(adapted.proposal, target) if not unseen and target.size > 50 else None
-    return _by_smc(search, path, Found(estimate, weighing), effort, rng)
+    return _by_smc(search, path, Found(estimate, weighted), effort, rng)
 
 
 def _from_modes(search: Search, rng: np.random.Generator) -> Adapted | None:
@@ -87,7 +87,7 @@ def _from_modes(search: Search, rng: np.random.Generator) -> Adapted | None:
     if not modes:
         return None
     proposal = from_modes(target, modes, rng)
-    can_scout = tempering_seconds(target) < 4 * SCOUTING_SECONDS
+    can_scout = tempering_seconds(target) < 4 * TEMPERING_SECONDS
     if can_scout and len(modes) > 2:
         trial = trial_cloud(target, proposal, 2048, rng)
         if effective_count(trial.log_weights) < 10:
@@ -103,15 +103,15 @@ def _from_modes(search: Search, rng: np.random.Generator) -> Adapted | None:
     return adapted if adapted.settled or no_more_mass else None
 
 
-def _weighed(weighing: Weighing, draws: Draws | None, effort: Effort) -> Evidence:
+def _weighed(weighted: WeightedSample, draws: Draws | None, effort: Effort) -> Evidence:
     if draws is None:
-        return importance(weighing, effort)
-    bridge = bridged(weighing, draws, effort)
+        return importance(weighted, effort)
+    bridge = bridged(weighted, draws, effort)
     if bridge.reliable:
         return bridge
     unused = "They were not used for the estimate, but do not rely on them."
     notes = [replace(each, severity="warning", remedy=unused) for each in bridge.findings]
-    return importance(weighing, effort, notes[:1])
+    return importance(weighted, effort, notes[:1])
 
 
 def _by_smc(
@@ -129,19 +129,19 @@ def _by_smc(
     return replace(found, evidence=replace(second, findings=warnings))
 
 
-def _scouted(
+def _with_unseen_mass(
     search: Search, adapted: Adapted | None, rng: np.random.Generator
 ) -> tuple[Adapted, float]:
     """Send out tempered particles until a fresh set finds nothing new; else the share that did."""
     target, modes = search.target, search.modes(rng)
-    # Where the climbs are search enough, particles still improve a proposal.
-    cheap = tempering_seconds(target) < SCOUTING_SECONDS * (20 if len(modes) > 1 else 1)
+    # Where the optimisations are search enough, particles still improve a proposal.
+    cheap = tempering_seconds(target) < TEMPERING_SECONDS * (20 if len(modes) > 1 else 1)
     wanted = search.needs_particles or (cheap and not search.unimodal)
     if adapted is not None and not wanted and adapted.efficiency > POOR_EFFICIENCY / 10:
         return adapted, 0.0
-    for attempt in range(MOST_SCOUTS):
+    for attempt in range(MOST_PARTICLE_SEARCHES):
         try:
-            scouts = search.particles(attempt, rng)
+            particles = search.particles(attempt, rng)
         except BayescheckError as refusal:
             if adapted is None:
                 raise
@@ -149,25 +149,25 @@ def _scouted(
             return adapted, 0.0
         if adapted is None:
             adapted = with_modes(
-                target, _with_scouts(target, None, scouts, rng), modes, rng, ROUNDS
+                target, _with_particles(target, None, particles, rng), modes, rng, ROUNDS
             )
             continue
-        log_weights = adapted.log_weights(scouts.points, scouts.log_density)
+        log_weights = adapted.log_weights(particles.points, particles.log_density)
         unseen = float(np.mean(log_weights > UNSEEN))
-        if attempt == MOST_SCOUTS - 1 and unseen > 0.002:
+        if attempt == MOST_PARTICLE_SEARCHES - 1 and unseen > 0.002:
             return adapted, unseen
         if np.mean(log_weights > THIN) > 0.005 or unseen or adapted.efficiency < POOR_EFFICIENCY:
-            adapted = _with_scouts(target, adapted, scouts, rng)
+            adapted = _with_particles(target, adapted, particles, rng)
         if unseen <= 0.002:
             break
     assert adapted is not None
     return adapted, 0.0
 
 
-def _with_scouts(
-    target: Target, adapted: Adapted | None, scouts: Cloud, rng: np.random.Generator
+def _with_particles(
+    target: Target, adapted: Adapted | None, particles: Cloud, rng: np.random.Generator
 ) -> Adapted:
-    proposal: Proposal = fit_proposal(scouts.scored(target))
+    proposal: Proposal = fit_proposal(particles.scored(target))
     if adapted is not None:
-        proposal = blended([adapted.proposal, proposal], np.zeros(2))
+        proposal = mixed_proposal([adapted.proposal, proposal], np.zeros(2))
     return adapt(target, proposal, rng, ROUNDS)

@@ -21,11 +21,17 @@ from bayescheck.estimators.adaptation import (
     adapt,
     with_modes,
 )
-from bayescheck.estimators.funnels import find_neck
-from bayescheck.estimators.proposals import Cloud, Proposal, blended, count_parts, fit_proposal
+from bayescheck.estimators.funnels import find_funnel
+from bayescheck.estimators.proposals import (
+    Cloud,
+    Proposal,
+    count_parts,
+    fit_proposal,
+    mixed_proposal,
+)
 from bayescheck.estimators.search import Search
 from bayescheck.estimators.target import Target, graded, log_mean, pooled
-from bayescheck.estimators.weights import Effort, Found, Weighing, weight_findings
+from bayescheck.estimators.weights import Effort, Found, WeightedSample, weight_findings
 
 FEWEST_DRAWS = 40
 FEWEST_EFFECTIVE = 200
@@ -83,8 +89,8 @@ class Draws:
 
 
 def bridge(search: Search, draws: Draws, effort: Effort, rng: np.random.Generator) -> Found:
-    weighing = effort.weigh(search.target, proposal_from(search, draws, rng), rng)
-    return Found(bridged(weighing, draws, effort), weighing)
+    weighted = effort.weigh(search.target, proposal_from(search, draws, rng), rng)
+    return Found(bridged(weighted, draws, effort), weighted)
 
 
 def proposal_from(search: Search, draws: Draws, rng: np.random.Generator) -> Proposal:
@@ -97,27 +103,27 @@ def proposal_from(search: Search, draws: Draws, rng: np.random.Generator) -> Pro
     if target.size <= PATCH_UP_TO_SIZE and target.cost < 1e-4:
         return adapt(target, proposal, rng, rounds=8, quick=True).proposal
     log_ratios = draws.log_ratios(proposal, every=8)
-    necks = find_neck(target, draws.fitting, float(np.median(log_ratios)), rng)
-    if necks:
-        proposal = blended([proposal, *necks], np.array([0.0, -3.0]))
-    if necks or np.var(log_ratios) > 1.5:
+    funnels = find_funnel(target, draws.fitting, float(np.median(log_ratios)), rng)
+    if funnels:
+        proposal = mixed_proposal([proposal, *funnels], np.array([0.0, -3.0]))
+    if funnels or np.var(log_ratios) > 1.5:
         return adapt(target, proposal, rng, rounds=5, quick=True).proposal
     return proposal
 
 
-def bridged(weighing: Weighing, draws: Draws, effort: Effort) -> Evidence:
-    log_ratios = draws.log_ratios(weighing.proposal)
+def bridged(weighted: WeightedSample, draws: Draws, effort: Effort) -> Evidence:
+    log_ratios = draws.log_ratios(weighted.proposal)
     effective = _effective(np.minimum(log_ratios - np.median(log_ratios), 3))
-    if count_parts(weighing.proposal) > FEW_PARTS:
+    if count_parts(weighted.proposal) > FEW_PARTS:
         effective /= DISCOUNT_BETWEEN_MODES
-    log_z, error = weighing.refine(lambda each: _solve(each, log_ratios, effective), effort)
-    findings = _disagreement(draws, log_ratios, weighing.cloud)
-    if weight_findings(weighing.log_weights, ""):
+    log_z, error = weighted.refine(lambda each: _solve(each, log_ratios, effective), effort)
+    findings = _disagreement(draws, log_ratios, weighted.cloud)
+    if weight_findings(weighted.log_weights, ""):
         findings += _unless_converged(draws)
         error = float(
-            np.hypot(error, min(abs(float(log_mean(weighing.log_weights)) - log_z), error))
+            np.hypot(error, min(abs(float(log_mean(weighted.log_weights)) - log_z), error))
         )
-    route = f"{log_ratios.size:,} draws against {weighing.log_weights.size:,} proposal points"
+    route = f"{log_ratios.size:,} draws against {weighted.log_weights.size:,} proposal points"
     return graded(log_z, error, "bridge", route, findings)
 
 

@@ -17,7 +17,7 @@ NEGLIGIBLE_LOG_SHARE = -12.0
 
 
 @dataclass(frozen=True)
-class Neck:
+class FunnelProposal:
     """The leaves from their prior, given the other coordinates from a fitted map."""
 
     leaves: Leaves
@@ -36,18 +36,22 @@ class Neck:
         self.leaves.fill(points, self.rng)
         return points, log_others + self.leaves.log_prior(points)
 
-    def refitted(self, cloud: Cloud) -> Neck:
+    def refitted(self, cloud: Cloud) -> FunnelProposal:
         return replace(self, others=_fit_others(self.leaves, cloud))
 
 
-def find_neck(target: Target, cloud: Cloud, log_z: float, rng: np.random.Generator) -> list[Neck]:
+def find_funnel(
+    target: Target, cloud: Cloud, log_z: float, rng: np.random.Generator
+) -> list[FunnelProposal]:
     """A proposal for the neck, if a trial of it finds any mass."""
     if target.leaves is None:
         return []
     some = cloud[:1024]
-    neck = Neck(target.leaves, _fit_others(target.leaves, some.reweighted(some.log_weights)), rng)
-    trial = trial_cloud(target, neck, target.affordable(0.002, 256, 2048), rng)
-    return [neck] if log_mean(trial.log_weights) - log_z > NEGLIGIBLE_LOG_SHARE else []
+    funnel = FunnelProposal(
+        target.leaves, _fit_others(target.leaves, some.reweighted(some.log_weights)), rng
+    )
+    trial = trial_cloud(target, funnel, target.affordable(0.002, 256, 2048), rng)
+    return [funnel] if log_mean(trial.log_weights) - log_z > NEGLIGIBLE_LOG_SHARE else []
 
 
 def _fit_others(leaves: Leaves, cloud: Cloud) -> Transport:

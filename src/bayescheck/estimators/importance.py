@@ -10,19 +10,19 @@ from bayescheck.core.findings import Finding
 from bayescheck.estimators.target import graded, log_mean, pooled
 from bayescheck.estimators.weights import (
     Effort,
-    Weighing,
+    WeightedSample,
     unresolved_share,
     unseen_share,
     weight_findings,
 )
 
 
-def importance(weighing: Weighing, effort: Effort, notes: Iterable[Finding] = ()) -> Evidence:
-    log_z, error = weighing.refine(_across_streams, effort)
-    error = float(np.hypot(error, unresolved_share(weighing)))
+def importance(weighted: WeightedSample, effort: Effort, notes: Iterable[Finding] = ()) -> Evidence:
+    log_z, error = weighted.refine(_across_streams, effort)
+    error = float(np.hypot(error, unresolved_share(weighted)))
     remedy = 'Use method="smc", or "bridge" with posterior draws.'
-    findings = [*weight_findings(weighing.log_weights, remedy), *notes]
-    route = f"{weighing.log_weights.size:,} Sobol points from an adapted proposal"
+    findings = [*weight_findings(weighted.log_weights, remedy), *notes]
+    route = f"{weighted.log_weights.size:,} Sobol points from an adapted proposal"
     return graded(log_z, error, "importance", route, findings)
 
 

@@ -100,15 +100,15 @@ class Particles:
         if not self.path.discrete.any():
             assert fitted is not None
             return float(np.exp(-self._move_continuous(*fitted, travel, moves)))
-        memory = 1.0
+        autocorrelation = 1.0
         for sweep in range(moves):
             self._sweep_discrete()
             if fitted is not None:
                 self._move_continuous(*fitted, 0.5, 4)
-            memory = _correlation(start, self.log_ratio)
-            if sweep >= travel and memory < max(np.exp(-travel), 0.05):
+            autocorrelation = _correlation(start, self.log_ratio)
+            if sweep >= travel and autocorrelation < max(np.exp(-travel), 0.05):
                 break
-        return memory
+        return autocorrelation
 
     def _move_continuous(
         self, transport: Transport, proposal: Proposal, travel: float, moves: int

@@ -71,7 +71,7 @@ class Cloud:
 
 
 @dataclass(frozen=True)
-class Blend:
+class MixedProposal:
     """Proposals for separate regions. Each is refitted on its own, so no mode found is lost."""
 
     parts: tuple[Proposal, ...]
@@ -114,24 +114,28 @@ def _normals(parts: Sequence[Proposal]) -> dict[int, Transport]:
 
 def costed(target: Target, proposal: Proposal) -> Target:
     """The target, with what a point of `proposal` costs beyond a single part's share."""
-    parts = proposal.parts if isinstance(proposal, Blend) else (proposal,)
+    parts = proposal.parts if isinstance(proposal, MixedProposal) else (proposal,)
     normals = len(_normals(parts))
     maps = max(len(parts) - normals - 1, 0)
     return replace(target, cost=target.cost + 4e-8 * normals + (1e-7 + 3e-8 * target.size) * maps)
 
 
-def blended(parts: Sequence[Proposal], log_masses: Array) -> Proposal:
+def mixed_proposal(parts: Sequence[Proposal], log_masses: Array) -> Proposal:
     """Small parts get more than their mass, in case that was underestimated."""
     flat: list[Proposal] = []
     masses: list[float] = []
     for part, mass in zip(parts, special.softmax(log_masses), strict=True):
-        flat += part.parts if isinstance(part, Blend) else [part]
-        masses += list(mass * part.shares) if isinstance(part, Blend) else [mass]
-    return Blend(tuple(flat), 0.85 * np.array(masses) + 0.15 / len(flat)) if flat[1:] else flat[0]
+        flat += part.parts if isinstance(part, MixedProposal) else [part]
+        masses += list(mass * part.shares) if isinstance(part, MixedProposal) else [mass]
+    return (
+        MixedProposal(tuple(flat), 0.85 * np.array(masses) + 0.15 / len(flat))
+        if flat[1:]
+        else flat[0]
+    )
 
 
 def count_parts(proposal: Proposal) -> int:
-    return len(proposal.parts) if isinstance(proposal, Blend) else 1
+    return len(proposal.parts) if isinstance(proposal, MixedProposal) else 1
 
 
 def fit_transport(cloud: Cloud) -> Transport:
@@ -171,7 +175,7 @@ def fit_proposal(cloud: Cloud, transport: Transport | None = None, most: int = 3
 def fit_gaussians(points: Array, weights: Array, count: int) -> Proposal:
     mixture = Mixture.fit(points, weights, count, freedom=100)
     parts = map(Transport.gaussian, mixture.centres, mixture.factors, strict=True)
-    return blended(list(parts), np.log(mixture.weights))
+    return mixed_proposal(list(parts), np.log(mixture.weights))
 
 
 def tempering_step(log_ratios: Array, effective: float, most: float = 1.0) -> float:

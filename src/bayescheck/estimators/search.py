@@ -1,7 +1,7 @@
 """The search for a target's modes, which depends on the form of its graph and never on its cost.
 
-A log-concave density has one mode. For any other, the starts and climbs are fixed in number, and
-a search that cannot be afforded leaves a `shortfall`, which makes the estimate unreliable.
+A log-concave density has one mode. Any other gets starts and optimisations in fixed numbers,
+and a search that cannot be afforded leaves a `shortfall`, which makes the estimate unreliable.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,19 +18,19 @@ from bayescheck.estimators.particles import Path
 from bayescheck.estimators.proposals import Cloud
 from bayescheck.estimators.target import Target
 from bayescheck.numerics.modes import (
-    FEWEST_CLIMBS,
+    FEWEST_OPTIMISATIONS,
     MOST_BY_DIFFERENCES,
     Mode,
-    climb_seconds,
-    climbed_from,
     distinct,
     find_modes,
+    optimisation_seconds,
+    optimised_from,
 )
 from bayescheck.numerics.quadrature.integrand import MOST_STARTS
 
 # A basin that holds a thousandth of the prior has a start in it 98 times in 100.
 STARTS = 4096
-CLIMBS = 32
+OPTIMISATIONS = 32
 FEW_NONCONCAVE = MOST_BY_DIFFERENCES
 SEARCH_SECONDS = 120.0
 
@@ -66,12 +66,12 @@ class Search:
         self.shortfall: Finding | None = None
         # Starts fill a space of few dimensions more closely than particles do.
         self._few = bool(structure.nonconcave.sum() <= FEW_NONCONCAVE)
-        self._climbs_suffice = self._few
+        self._optimising_suffices = self._few
 
     @property
     def needs_particles(self) -> bool:
-        """On the target itself; those on a thinned copy have served as starts for climbs."""
-        return not (self._climbs_suffice or self._structure.thinned or self.shortfall)
+        """On the target itself; those on a thinned copy have served as starts for optimisations."""
+        return not (self._optimising_suffices or self._structure.thinned or self.shortfall)
 
     def _affords(self, seconds: float) -> bool:
         if seconds > SEARCH_SECONDS:
@@ -84,7 +84,7 @@ class Search:
         return seconds <= SEARCH_SECONDS
 
     def failed(self, refusal: BayescheckError) -> None:
-        if not self._climbs_suffice:
+        if not self._optimising_suffices:
             message = "The particles that search for other modes failed."
             self.shortfall = Finding("problem", message, cause=str(refusal))
 
@@ -108,33 +108,35 @@ class Search:
     def modes(self, rng: np.random.Generator) -> list[Mode]:
         """Those that hold any mass, the heaviest first."""
         if self._modes is None:
-            found = self._climbed(rng) if self.target.smooth else []
+            found = self._optimised(rng) if self.target.smooth else []
             modes = distinct([each for each in found if np.isfinite(each.log_mass)])[:MOST_PARTS]
             self._modes = [m for m in modes if m.log_mass > modes[0].log_mass - NEGLIGIBLE_LOG_MASS]
         return self._modes
 
-    def _climbed(self, rng: np.random.Generator) -> list[Mode]:
+    def _optimised(self, rng: np.random.Generator) -> list[Mode]:
         target, light, structure = self.target, self._light, self._structure
         count = MOST_STARTS if structure.rugged and self._few else STARTS
-        climbs = CLIMBS // 4 if self._few and not structure.rugged else CLIMBS
+        optimisations = OPTIMISATIONS // 4 if self._few and not structure.rugged else OPTIMISATIONS
         small = target.size <= MOST_BY_DIFFERENCES
-        # With gradients, climbs that meet share the cost of Newton's steps.
+        # With gradients, optimisations that meet share the cost of Newton's steps.
         by_gradients = light.gradient is not None and not small
-        climb = 1e3 * light.cost if by_gradients else climb_seconds(light.size, light.cost)
-        if self.unimodal or not self._affords(count * light.cost + climbs * climb):
+        optimisation = (
+            1e3 * light.cost if by_gradients else optimisation_seconds(light.size, light.cost)
+        )
+        if self.unimodal or not self._affords(count * light.cost + optimisations * optimisation):
             return _modes(target, target.starts(16, rng), only_one=self.unimodal)
         starts = target.starts(count if small else STARTS, rng)
-        found = _modes(light, starts, climbs)
+        found = _modes(light, starts, optimisations)
         hints = [mode for each in structure.components for mode in _modes(each, starts[:64])[:3]]
         if self._few and not small and found:
             hints += self._given_the_rest(found[0], count, rng)
         # A hierarchy's peaks say little of its mass, so only particles can weigh several.
         if target.leaves is not None and len(found) != 1:
-            self._climbs_suffice = False
-        tempers = not self._climbs_suffice and self._affords(tempering_seconds(light))
+            self._optimising_suffices = False
+        tempers = not self._optimising_suffices and self._affords(tempering_seconds(light))
         if light is not target:
             found, hints = [], hints + found + (self._by_particles(rng) if tempers else [])
-        return found + climbed_from(target.log_density, distinct(hints), target.gradient)
+        return found + optimised_from(target.log_density, distinct(hints), target.gradient)
 
     def _given_the_rest(self, mode: Mode, count: int, rng: np.random.Generator) -> list[Mode]:
         """Other peaks along the non-concave columns, which get the starts of a small model."""
@@ -151,7 +153,9 @@ class Search:
 
         starts = [light.starts(STARTS, rng)[:, columns] for _ in range(count // STARTS)]
         hints = []
-        for peak in find_modes(log_density, np.vstack(starts), cost=light.cost, fewest=CLIMBS):
+        for peak in find_modes(
+            log_density, np.vstack(starts), cost=light.cost, fewest=OPTIMISATIONS
+        ):
             if peak.distances(mode.point[None, columns])[0] > 3:
                 root = np.diag(np.sqrt(np.diag(mode.covariance)))
                 root[np.ix_(columns, columns)] = peak.root
@@ -159,18 +163,20 @@ class Search:
         return hints
 
     def _by_particles(self, rng: np.random.Generator) -> list[Mode]:
-        """Climbs from particles that were tempered towards the thinned copy."""
+        """Optimisations from particles that were tempered towards the thinned copy."""
         light = self._light
         path = Path.from_starts(light)
         try:
-            return _modes(light, rng.permutation(smc.temper(path, 0, 1, rng).cloud.points), CLIMBS)
+            return _modes(
+                light, rng.permutation(smc.temper(path, 0, 1, rng).cloud.points), OPTIMISATIONS
+            )
         except BayescheckError as refusal:
             self.failed(refusal)
             return []
 
 
 def _modes(
-    target: Target, starts: Array, climbs: int = FEWEST_CLIMBS, only_one: bool = False
+    target: Target, starts: Array, optimisations: int = FEWEST_OPTIMISATIONS, only_one: bool = False
 ) -> list[Mode]:
     return find_modes(
         target.log_density,
@@ -178,5 +184,5 @@ def _modes(
         gradient=target.gradient,
         cost=target.cost,
         only_one=only_one,
-        fewest=climbs,
+        fewest=optimisations,
     )

@@ -13,7 +13,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import Finding
-from bayescheck.estimators.adaptation import ROUNDS, THIN, adapt, weigh_and_mend, with_modes
+from bayescheck.estimators.adaptation import ROUNDS, THIN, adapt, weigh_and_refit, with_modes
 from bayescheck.estimators.importance import importance
 from bayescheck.estimators.particles import Particles, Path
 from bayescheck.estimators.proposals import Cloud, fit_proposal, tempering_step
@@ -27,7 +27,7 @@ PARTICLES = 250
 FEWEST_PARTICLES = 64
 MOST_STAGES = 600
 STAGE_TRAVEL, FINAL_TRAVEL = 1.0, 3.5
-LONGEST_MEMORY = 0.65
+LARGEST_CORRELATION = 0.65
 SECONDS_SEEKING_SUPPORT = 5.0
 
 
@@ -35,15 +35,15 @@ SECONDS_SEEKING_SUPPORT = 5.0
 class Tempered:
     """`points` are (replicate, particle, size), and `log_z` has an estimate for each replicate.
 
-    `cloud` holds every particle, the pilot's too. `memory` is the largest correlation that a
-    stage's moves left with its start, and `shared_error` what the replicates have in common.
+    `cloud` holds every particle, the pilot's too. `autocorrelation` is the most that any stage's
+    moves left with its start, and `shared_error` what the replicates have in common.
     """
 
     points: Array
     log_z: Array
     cloud: Cloud
     stages: int
-    memory: float
+    autocorrelation: float
     shared_error: float
 
 
@@ -52,7 +52,7 @@ def temper(path: Path, replicates: int, count: int, rng: np.random.Generator) ->
     pilot = pilot_size(len(path.discrete), replicates > 0 and path.cost >= 1e-4)
     particles, log_support, support_error = _first_particles(path, pilot, replicates * count, rng)
     log_z = np.full(replicates, path.log_mass + log_support)
-    memory = 0.0
+    autocorrelation = 0.0
     for stage in range(1, MOST_STAGES + 1):
         step = tempering_step(particles.log_ratio[:pilot], pilot / 2, 1 - particles.beta)
         last = step == 1 - particles.beta
@@ -68,7 +68,7 @@ def temper(path: Path, replicates: int, count: int, rng: np.random.Generator) ->
         log_z += log_mean(own, axis=1)
         rows = [pilot + i * count + resample(each, count, rng) for i, each in enumerate(own)]
         particles.select(np.concatenate([resample(log_weights[:pilot], pilot, rng), *rows]))
-        memory = max(memory, particles.mutate(fitted, STAGE_TRAVEL))
+        autocorrelation = max(autocorrelation, particles.mutate(fitted, STAGE_TRAVEL))
         if last and replicates:
             # The estimate is complete, so all may now teach the moves that even out the modes.
             particles.pilot = len(particles.points)
@@ -79,7 +79,7 @@ def temper(path: Path, replicates: int, count: int, rng: np.random.Generator) ->
             cloud = Cloud(spread, particles.log_density, np.zeros(len(points)), None, 0.7)
             shared_error = float(np.hypot(support_error, path.log_mass_error))
             points = points[pilot:].reshape(replicates, count, points.shape[1])
-            return Tempered(points, log_z, cloud, stage, memory, shared_error)
+            return Tempered(points, log_z, cloud, stage, autocorrelation, shared_error)
     raise BayescheckError(
         f"SMC did not reach the posterior in {MOST_STAGES} stages. Its integral may diverge: look "
         "for a scale that the data push to zero, or an improper prior that they do not bound."
@@ -129,15 +129,15 @@ def smc_evidence(
     target: Target, run: Tempered, modes: list[Mode], effort: Effort, rng: np.random.Generator
 ) -> Found:
     adapted = adapt(target, fit_proposal(run.cloud.scored(target)), rng, ROUNDS)
-    # Particles lose a mode of little mass, which a climb still finds.
+    # Particles lose a mode of little mass, which an optimisation still finds.
     adapted = with_modes(target, adapted, modes, rng, ROUNDS)
-    weighing = weigh_and_mend(target, adapted, modes, effort, rng)
-    sharp = importance(weighing, effort)
+    weighted = weigh_and_refit(target, adapted, modes, effort, rng)
+    sharp = importance(weighted, effort)
     # Particles that outweigh every proposal point stand for mass that the weights did not see.
-    ratios = run.cloud.log_density - weighing.proposal.log_density(run.cloud.points)
-    unseen = np.mean(ratios > max(weighing.log_weights.max(), sharp.log_z + THIN))
+    ratios = run.cloud.log_density - weighted.proposal.log_density(run.cloud.points)
+    unseen = np.mean(ratios > max(weighted.log_weights.max(), sharp.log_z + THIN))
     sharp = replace(sharp, error=float(np.hypot(sharp.error, unseen)))
-    return Found(_better(_tempering_estimate(run), sharp), weighing)
+    return Found(_better(_tempering_estimate(run), sharp), weighted)
 
 
 def _better(tempered: Evidence, sharp: Evidence) -> Evidence:
@@ -157,10 +157,10 @@ def _tempering_estimate(run: Tempered) -> Evidence:
     replicates, count = run.points.shape[:2]
     log_z, error = pooled(run.log_z)
     findings = []
-    if run.memory > LONGEST_MEMORY:
+    if run.autocorrelation > LARGEST_CORRELATION:
         message = (
             f"The particles did not mix: their correlation across a stage's moves reached "
-            f"{run.memory:.2f}, above {LONGEST_MEMORY}."
+            f"{run.autocorrelation:.2f}, above {LARGEST_CORRELATION}."
         )
         remedy = 'Reparametrise the model, or use method="bridge" with NUTS draws.'
         findings.append(Finding("problem", message, remedy))

@@ -37,13 +37,13 @@ class Effort:
     draws: int | None = None
     seconds: float = 0.03
 
-    def weigh(self, target: Target, proposal: Proposal, rng: np.random.Generator) -> Weighing:
+    def weigh(self, target: Target, proposal: Proposal, rng: np.random.Generator) -> WeightedSample:
         if self.draws is not None:
             count = 2 ** int(np.ceil(np.log2(max(self.draws, 2 * STREAMS))))
         else:
             least, most = target.affordable(1.0, 256, 4096), 2**19 if self.seconds > 0.5 else 2**16
             count = costed(target, proposal).affordable(self.seconds, least, most)
-        return Weighing(target, proposal, count, rng)
+        return WeightedSample(target, proposal, count, rng)
 
     def wants_more(self, error: float, count: int, target: Target) -> bool:
         if self.draws is not None and self.tol is None:
@@ -55,7 +55,7 @@ class Effort:
         return goal < error < 1 and affordable
 
 
-class Weighing:
+class WeightedSample:
     """`log_weights` has a row for each stream, and `cloud` holds the first few thousand points."""
 
     def __init__(
@@ -105,7 +105,7 @@ class Found:
     """An estimate, with the proposal and the weighted points that were behind it or checked it."""
 
     evidence: Evidence
-    weighing: Weighing | None = None
+    weighted: WeightedSample | None = None
 
 
 def trial_cloud(target: Target, proposal: Proposal, count: int, rng: np.random.Generator) -> Cloud:
@@ -150,14 +150,14 @@ def unseen_share(log_weights: Array) -> float:
     return float((weights.max() - 1) / weights.size * (1 / (1 - shape) - 0.5))
 
 
-def unresolved_share(weighing: Weighing) -> float:
+def unresolved_share(weighted: WeightedSample) -> float:
     """The mass that may lie in the tails of the scales, beyond where the proposal fits the rest.
 
     Weights there are so uneven that their mean is nearly always too low, in all streams alike. So
     the tail is taken to go on with the mean weight of the last slice that is resolved.
     """
-    scales, cloud, share = weighing.target.scales, weighing.cloud, 0.0
-    log_weights = cloud.log_weights - log_mean(weighing.log_weights.ravel())
+    scales, cloud, share = weighted.target.scales, weighted.cloud, 0.0
+    log_weights = cloud.log_weights - log_mean(weighted.log_weights.ravel())
     rows = np.flatnonzero(log_weights > -HOPELESS)
     for column in () if scales is None or len(rows) < 8 * SLICE else scales:
         ordered = log_weights[rows[np.argsort(cloud.points[rows, column])]]

@@ -17,7 +17,7 @@ from bayescheck.core.findings import BayescheckWarning, Finding
 from bayescheck.core.progress import progress
 from bayescheck.core.seeds import RandomSeed, generator
 from bayescheck.estimators import smc
-from bayescheck.estimators.automatic import SCOUTING_SECONDS, adaptive_importance
+from bayescheck.estimators.automatic import TEMPERING_SECONDS, adaptive_importance
 from bayescheck.estimators.bridge import Draws, bridge
 from bayescheck.estimators.guard import guarded
 from bayescheck.estimators.laplace import laplace
@@ -111,7 +111,7 @@ def estimate(
 
     def exactly() -> Evidence | None:
         # It is given about as long as an estimate would take.
-        quick = SECONDS_FOR_EXACT + min(5e4 * density.cost, SCOUTING_SECONDS)
+        quick = SECONDS_FOR_EXACT + min(5e4 * density.cost, TEMPERING_SECONDS)
         seconds = None if method == "exact" else quick
         try:
             return solve(
@@ -137,10 +137,10 @@ def estimate(
         result = normalised(found.evidence)
         if method == "auto":
             return result
-        if found.weighing:
+        if found.weighted:
             job.integrand.confirm(found)
         # With one mode, nothing can hide from a proposal that was adapted and whose weights passed.
-        if found.weighing and job.integrand.search.unimodal:
+        if found.weighted and job.integrand.search.unimodal:
             return result
         return guarded(result, lambda: exactly() or normalised(job.auto(found).evidence))
 
@@ -219,7 +219,7 @@ class _Job:
         if named is None:
             effort = replace(self.effort, seconds=0.2)
             return best_estimate(self.density, effort, self.rng, draws_of)[1]
-        start = named.weighing.proposal if named.weighing else None
+        start = named.weighted.proposal if named.weighted else None
         effort = Effort(self.effort.tol, None, 0.1)
         return best_estimate(self.density, effort, self.rng, draws_of, self.integrand, start)[1]
 

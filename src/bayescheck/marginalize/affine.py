@@ -21,12 +21,12 @@ DIRECTIONS_AT_ONCE = 64
 
 
 class Affine:
-    def __init__(self, layer: Gaussian, node: Node) -> None:
-        self._layer, arrow = layer, layer.arrow
+    def __init__(self, eliminator: Gaussian, node: Node) -> None:
+        self._layer, arrow = eliminator, eliminator.arrow
         self._value = Program([nodes.flat(node)])
-        [node] = substituted([node], layer.basis.replacements)
-        self._slopes = Slopes([node], layer.block, layer.pool.dependence.size)
-        uses = layer.pool.dependence(node)[:, layer.columns]
+        [node] = substituted([node], eliminator.basis.replacements)
+        self._slopes = Slopes([node], eliminator.block, eliminator.factor_graph.dependence.size)
+        uses = eliminator.factor_graph.dependence(node)[:, eliminator.columns]
         shared = _shared_directions(arrow, uses)
         self._chain: _Chain | None = None
         if shared.max(initial=0) > 4 * (arrow.width + 1) ** 2:
@@ -36,7 +36,7 @@ class Affine:
         self._direction = np.append(shared, shared.max(initial=-1) + 1 + np.arange(arrow.border))
         self._directions = int(self._direction.max()) + 1
         held = min(self._directions, DIRECTIONS_AT_ONCE) + (self._chain.held if self._chain else 0)
-        self.footprint = layer.footprint + held * (node.size + arrow.size)
+        self.footprint = eliminator.footprint + held * (node.size + arrow.size)
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
         """Both as (elements, count)."""

@@ -11,7 +11,7 @@ from bayescheck.expr import nodes
 from bayescheck.expr.nodes import Node
 from bayescheck.expr.pointwise import substituted
 from bayescheck.expr.program import Program
-from bayescheck.marginalize.eliminator import Pool, marks
+from bayescheck.marginalize.eliminator import FactorGraph, marks
 
 FEWEST_ROWS = 16
 LARGEST_TABLE = 2**24
@@ -22,11 +22,11 @@ NOTHING = -1e290
 class TwoWayTerms:
     """`states` are points (states, size) with the discrete `columns` set. `rest` has the others."""
 
-    def __init__(self, pool: Pool, columns: Array, states: Array) -> None:
-        own, others = marks(columns, pool.dependence.size), []
+    def __init__(self, factor_graph: FactorGraph, columns: Array, states: Array) -> None:
+        own, others = marks(columns, factor_graph.dependence.size), []
         outputs, self._weights, tables = [], [], []
-        for term in pool.terms:
-            test = _only_test(term.node, pool, own)
+        for term in factor_graph.terms:
+            test = _only_test(term.node, factor_graph, own)
             if test is None or term.node.size * len(states) > LARGEST_TABLE:
                 others.append(term)
                 continue
@@ -36,7 +36,7 @@ class TwoWayTerms:
                 outputs += substituted([term.node], {test: settled})
                 self._weights.append(term.weights[:, None])
                 tables.append(holds == outcome)
-        self.rest = Pool(pool.dependence, tuple(others), pool.layers)
+        self.rest = FactorGraph(factor_graph.dependence, tuple(others), factor_graph.eliminators)
         self._program = Program(outputs)
         self._table = np.hstack([np.zeros((len(states), 0)), *tables])
         self.cost = self._program.cost + 6e-11 * self._table.size
@@ -51,14 +51,14 @@ class TwoWayTerms:
         return np.where(total > NOTHING / 2, total, -np.inf)
 
 
-def _only_test(root: Node, pool: Pool, own: Array) -> Node | None:
+def _only_test(root: Node, factor_graph: FactorGraph, own: Array) -> Node | None:
     """The one condition on the discrete columns through which they reach `root`, row by row."""
     tests: set[Node] = set()
     seen: set[Node] = set()
     stack = [root]
     while stack and root.size >= FEWEST_ROWS:
         node = stack.pop()
-        uses = pool.dependence(node).sum(axis=0) > 0
+        uses = factor_graph.dependence(node).sum(axis=0) > 0
         if node in seen or not (uses & own).any():
             continue
         seen.add(node)

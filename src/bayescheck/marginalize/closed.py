@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from bayescheck.core.arrays import Array
-from bayescheck.solver.marginals.flaws import Flaw, confirmed, packed
+from bayescheck.core.moment_flaws import Flaw, confirmed, packed
 
 type Draw = Callable[[int, np.random.Generator], dict[str, Array]]
 """Gives a number of joint draws of the constrained variables."""

@@ -1,6 +1,6 @@
 """A log density as rows to be added up, each with the columns that it depends on.
 
-Integrating some columns out replaces the rows that use them with the rows of a `Layer`.
+Integrating some columns out replaces the rows that use them with the rows of a `Eliminator`.
 """
 
 from abc import ABC, abstractmethod
@@ -32,14 +32,14 @@ def marks(columns: Array, size: int) -> Array:
     return marked
 
 
-class Layer(ABC):
+class Eliminator(ABC):
     """Groups of columns, `members` (groups, width), that are independent given the others."""
 
     is_discrete = False
 
-    def __init__(self, pool: Pool, members: Array) -> None:
-        self.pool, self.members = pool, members
-        size = pool.dependence.size
+    def __init__(self, factor_graph: FactorGraph, members: Array) -> None:
+        self.factor_graph, self.members = factor_graph, members
+        size = factor_graph.dependence.size
         groups = np.arange(len(members)).repeat(members.shape[1])
         ones = np.ones(members.size, bool)
         self.membership = sparse.csr_array((ones, (members.ravel(), groups)), (size, len(members)))
@@ -47,14 +47,14 @@ class Layer(ABC):
     @cached_property
     def depends(self) -> Any:
         """For each group, the other columns that its integral depends on."""
-        uses = (self.pool.depends @ self.membership).T @ self.pool.depends
-        others = ~marks(self.members.ravel(), self.pool.dependence.size)
+        uses = (self.factor_graph.depends @ self.membership).T @ self.factor_graph.depends
+        others = ~marks(self.members.ravel(), self.factor_graph.dependence.size)
         return sparse.csr_array(uses @ sparse.diags_array(others, dtype=bool))
 
     @cached_property
     def by_group(self) -> Collector:
         """The log density of each group."""
-        return Collector(self.pool, self.pool.depends @ self.membership)
+        return Collector(self.factor_graph, self.factor_graph.depends @ self.membership)
 
     def __call__(self, points: Array) -> Array:
         """The log integral of each group at each point, as (groups, count)."""
@@ -71,7 +71,7 @@ class Layer(ABC):
 
     def chunked(self, function: Callable[[Array], list[Array]], points: Array) -> list[Array]:
         chunk = max(ELEMENTS_AT_ONCE // self.footprint, 1)
-        threaded = self.cost * len(points) > 0.01 and not self.pool.black_box
+        threaded = self.cost * len(points) > 0.01 and not self.factor_graph.black_box
         return in_chunks(
             function, points, min(chunk, len(points) // 2 + 1) if threaded else chunk, threaded
         )
@@ -94,12 +94,12 @@ class Layer(ABC):
     def log_integrals(self, points: Array) -> Array: ...
 
     def filled(self, points: Array, rng: np.random.Generator) -> Array:
-        """`points`, with this layer's columns drawn from their conditional posterior."""
+        """`points`, with this eliminator's columns drawn from their conditional posterior."""
         return self.drawn_with_density(points, rng)[0]
 
     @abstractmethod
     def drawn_with_density(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """As `filled`, with the draws' conditional log density as this layer works it out."""
+        """As `filled`, with the draws' conditional log density as this eliminator works it out."""
 
     @abstractmethod
     def errors(self, points: Array, redraw: Redraw) -> Array:
@@ -111,21 +111,23 @@ class Layer(ABC):
 
 
 @dataclass(frozen=True)
-class Pool:
-    """Terms of the model, and layers with a mark on each of their groups that counts here."""
+class FactorGraph:
+    """Terms of the model, and eliminators with a mark on each of their groups that counts here."""
 
     dependence: Dependence
     terms: tuple[Term, ...]
-    layers: tuple[tuple[Layer, Array], ...] = ()
+    eliminators: tuple[tuple[Eliminator, Array], ...] = ()
 
     @cached_property
     def patterns(self) -> list[Any]:
         own = [self.dependence(term.node) for term in self.terms]
-        return own + [layer.depends[np.flatnonzero(counted)] for layer, counted in self.layers]
+        return own + [
+            eliminator.depends[np.flatnonzero(counted)] for eliminator, counted in self.eliminators
+        ]
 
     @cached_property
     def depends(self) -> Any:
-        """The columns that each row uses: the rows of all terms, then of all layers."""
+        """The columns that each row uses: the rows of all terms, then of all eliminators."""
         nothing = sparse.csr_array((0, self.dependence.size), dtype=bool)
         return sparse.vstack([nothing, *self.patterns], format="csr")
 
@@ -136,41 +138,49 @@ class Pool:
     @property
     def cost(self) -> float:
         rows = sum(term.node.size for term in self.terms)
-        return self.program.cost + 1e-9 * rows + sum(layer.cost for layer, _ in self.layers)
+        return (
+            self.program.cost
+            + 1e-9 * rows
+            + sum(eliminator.cost for eliminator, _ in self.eliminators)
+        )
 
     @property
     def black_box(self) -> bool:
-        return self.program.opaque or any(layer.pool.black_box for layer, _ in self.layers)
+        return self.program.opaque or any(
+            eliminator.factor_graph.black_box for eliminator, _ in self.eliminators
+        )
 
-    def split(self, columns: Array) -> tuple[Pool, Pool]:
+    def split(self, columns: Array) -> tuple[FactorGraph, FactorGraph]:
         """The rows that use any of `columns`, and the others."""
         marked = marks(columns, self.dependence.size)
         touched = [pattern @ marked for pattern in self.patterns]
         return self._only(touched), self._only([~rows for rows in touched])
 
-    def _only(self, kept: list[Array]) -> Pool:
+    def _only(self, kept: list[Array]) -> FactorGraph:
         terms: list[Term] = []
         for term, rows in zip(self.terms, kept, strict=False):
             terms += [term] if rows.all() else shrunk(Term(term.node, term.weights * rows))
-        layers = [
-            (layer, marks(np.flatnonzero(counted)[rows], len(counted)))
-            for (layer, counted), rows in zip(self.layers, kept[len(self.terms) :], strict=True)
+        eliminators = [
+            (eliminator, marks(np.flatnonzero(counted)[rows], len(counted)))
+            for (eliminator, counted), rows in zip(
+                self.eliminators, kept[len(self.terms) :], strict=True
+            )
             if rows.any()
         ]
-        return Pool(self.dependence, tuple(terms), tuple(layers))
+        return FactorGraph(self.dependence, tuple(terms), tuple(eliminators))
 
-    def with_layer(self, layer: Layer) -> Pool:
-        everyone = np.ones(len(layer.members), bool)
-        return Pool(self.dependence, self.terms, (*self.layers, (layer, everyone)))
+    def with_eliminator(self, eliminator: Eliminator) -> FactorGraph:
+        everyone = np.ones(len(eliminator.members), bool)
+        return FactorGraph(self.dependence, self.terms, (*self.eliminators, (eliminator, everyone)))
 
 
 class Collector:
-    """Adds a pool's rows into groups. `assignment` is (rows, groups); with none, all go to one."""
+    """Adds a factor graph's rows into groups by `assignment` (rows, groups), or else into one."""
 
-    def __init__(self, pool: Pool, assignment: Any = None) -> None:
-        self._pool = pool
-        weights = [term.weights for term in pool.terms]
-        weights += [np.ones(counted.sum()) for _, counted in pool.layers]
+    def __init__(self, factor_graph: FactorGraph, assignment: Any = None) -> None:
+        self._pool = factor_graph
+        weights = [term.weights for term in factor_graph.terms]
+        weights += [np.ones(counted.sum()) for _, counted in factor_graph.eliminators]
         ends = np.cumsum([0, *map(len, weights)])
         self.groups = 1 if assignment is None else assignment.shape[1]
         self._matrices = []
@@ -184,13 +194,13 @@ class Collector:
 
     def __call__(self, points: Array) -> Array:
         """(groups, count); -inf where a group's density is zero or undefined."""
-        pool = self._pool
-        total, size = pool.program(points, self._summed)
-        for (layer, counted), matrix in zip(
-            pool.layers, self._matrices[len(pool.terms) :], strict=True
+        factor_graph = self._pool
+        total, size = factor_graph.program(points, self._summed)
+        for (eliminator, counted), matrix in zip(
+            factor_graph.eliminators, self._matrices[len(factor_graph.terms) :], strict=True
         ):
-            total = total + matrix @ layer(points)[counted]
-        # A prior's normaliser stays among the terms, and what cancels it goes into a layer.
+            total = total + matrix @ eliminator(points)[counted]
+        # A prior's normaliser stays among the terms, and what cancels it goes into an eliminator.
         return without_noise(total, size)
 
     def _summed(self, values: list[Array]) -> list[Array]:

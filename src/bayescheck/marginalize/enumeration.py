@@ -10,7 +10,13 @@ from bayescheck.core.arrays import Array
 from bayescheck.expr import nodes
 from bayescheck.expr.shrinking import Term
 from bayescheck.marginalize.change_points import FEWEST_ROWS, TwoWayTerms
-from bayescheck.marginalize.eliminator import ELEMENTS_AT_ONCE, Collector, Layer, Pool, Redraw
+from bayescheck.marginalize.eliminator import (
+    ELEMENTS_AT_ONCE,
+    Collector,
+    Eliminator,
+    FactorGraph,
+    Redraw,
+)
 from bayescheck.model.density import Density
 from bayescheck.model.families import Mass
 from bayescheck.numerics.logspace import log_sum
@@ -20,7 +26,7 @@ MOST_STATES = 2**22
 SCANNED_STATES = 2**16
 
 
-class Enumeration(Layer):
+class Enumeration(Eliminator):
     """`lows` and `highs`, shaped as `members`, bound the support.
 
     An endless or vast support is cut to a window about `centres`, which grows until it holds all
@@ -30,9 +36,9 @@ class Enumeration(Layer):
     is_discrete = True
 
     def __init__(
-        self, pool: Pool, members: Array, lows: Array, highs: Array, centres: Array
+        self, factor_graph: FactorGraph, members: Array, lows: Array, highs: Array, centres: Array
     ) -> None:
-        super().__init__(pool, members)
+        super().__init__(factor_graph, members)
         self._lows, self._highs, self._centres = lows, highs, centres
         self._window = FIRST_WINDOW
 
@@ -57,17 +63,21 @@ class Enumeration(Layer):
 
     @property
     def cost(self) -> float:
-        pool, shared = (self._two_way.rest, self._two_way.cost) if self._two_way else (self.pool, 0)
-        per_state = pool.cost + 1e-8 * len(self.members) + 2e-9 * self.pool.dependence.size
+        factor_graph, shared = (
+            (self._two_way.rest, self._two_way.cost) if self._two_way else (self.factor_graph, 0)
+        )
+        per_state = (
+            factor_graph.cost + 1e-8 * len(self.members) + 2e-9 * self.factor_graph.dependence.size
+        )
         return shared + self.states * per_state
 
     @cached_property
     def _two_way(self) -> TwoWayTerms | None:
         if len(self.members) > 1 or self.windowed or not FEWEST_ROWS <= self.states <= 2**13:
             return None
-        states = np.zeros((int(self.states), self.pool.dependence.size))
+        states = np.zeros((int(self.states), self.factor_graph.dependence.size))
         states[:, self.members] = self._values(np.arange(self.states)[:, None], self._window)[0]
-        return TwoWayTerms(self.pool, self.members.ravel(), states)
+        return TwoWayTerms(self.factor_graph, self.members.ravel(), states)
 
     @cached_property
     def _others(self) -> Collector:
@@ -75,7 +85,7 @@ class Enumeration(Layer):
 
     @property
     def footprint(self) -> int:
-        return int(self.states) * self.pool.dependence.size
+        return int(self.states) * self.factor_graph.dependence.size
 
     @property
     def description(self) -> str:
@@ -165,10 +175,12 @@ class Enumeration(Layer):
                 continue
             members = density[name].indices.reshape(logp.size, -1)
             rows = np.flatnonzero(~np.isnan(ends[0, members]).any(axis=1))
-            pool = Pool(self.pool.dependence, (Term(nodes.gather(logp, rows), np.ones(len(rows))),))
+            factor_graph = FactorGraph(
+                self.factor_graph.dependence, (Term(nodes.gather(logp, rows), np.ones(len(rows))),)
+            )
             lows, highs = ends[:, members[rows]]
-            prior = Enumeration(pool, members[rows], lows, highs, lows)
-            prior.by_group = Collector(pool, sparse.eye_array(len(rows), format="csr"))
+            prior = Enumeration(factor_graph, members[rows], lows, highs, lows)
+            prior.by_group = Collector(factor_graph, sparse.eye_array(len(rows), format="csr"))
             left_out += np.abs(prior(points)).sum(axis=0)
         return left_out
 

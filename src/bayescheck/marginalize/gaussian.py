@@ -17,7 +17,7 @@ from bayescheck.expr.program import Program
 from bayescheck.expr.shrinking import Term
 from bayescheck.expr.structure import degrees, tangents
 from bayescheck.marginalize.basis import Basis
-from bayescheck.marginalize.eliminator import Collector, Layer, Pool, Redraw
+from bayescheck.marginalize.eliminator import Collector, Eliminator, FactorGraph, Redraw
 from bayescheck.model.density import Variable
 from bayescheck.numerics.linalg.arrowhead import Arrow, Factors
 
@@ -106,9 +106,11 @@ class Slopes:
 class _Product:
     """The sum of `weight` times two `sides`, or one squared, and its part in the precision."""
 
-    def __init__(self, weight: Node, sides: list[Node], pool: Pool, columns: Array) -> None:
+    def __init__(
+        self, weight: Node, sides: list[Node], factor_graph: FactorGraph, columns: Array
+    ) -> None:
         self.weight, self.sides = nodes.flat(weight), sides
-        patterns = [pool.dependence(side)[:, columns] for side in self.sides]
+        patterns = [factor_graph.dependence(side)[:, columns] for side in self.sides]
         self.pattern = sparse.csr_array(patterns[0] + patterns[-1])
         self.used = np.flatnonzero(self.pattern.sum(axis=0))
         self.pairs = float((np.diff(self.pattern.indptr).astype(float) ** 2).sum()) / 2
@@ -157,16 +159,16 @@ class _Product:
             entries[:, self._places] -= (self._scatter @ products).T
 
 
-class Gaussian(Layer):
-    """`pool` holds the terms that use `block`; they must have been proved quadratic in it."""
+class Gaussian(Eliminator):
+    """`factor_graph` holds the terms that use `block`, which were proved quadratic in it."""
 
-    def __init__(self, pool: Pool, block: list[Variable]) -> None:
+    def __init__(self, factor_graph: FactorGraph, block: list[Variable]) -> None:
         self.block = block
         self.columns = np.concatenate([each.indices for each in block])
-        super().__init__(pool, self.columns[None])
-        self.by_group = Collector(pool)
-        degree = self.degrees([term.node for term in pool.terms])
-        pulled = adjoints(pool.terms, lambda node: degree[node] > 0)[0]
+        super().__init__(factor_graph, self.columns[None])
+        self.by_group = Collector(factor_graph)
+        degree = self.degrees([term.node for term in factor_graph.terms])
+        pulled = adjoints(factor_graph.terms, lambda node: degree[node] > 0)[0]
         self._leaves = [node for node in pulled if node.op == "columns"]
         self._gradient = Program([nodes.flat(pulled[leaf]) for leaf in self._leaves])
         found = list(self._find_products(degree))
@@ -174,12 +176,12 @@ class Gaussian(Layer):
         self.basis = self._conditioned(Basis.of(sides, block), sides)
         rewritten = iter(substituted(sides, self.basis.replacements))
         self._products = [
-            _Product(weight, [next(rewritten) for _ in pair], pool, self.columns)
+            _Product(weight, [next(rewritten) for _ in pair], factor_graph, self.columns)
             for weight, *pair in found
         ]
         self._weights = Program([product.weight for product in self._products])
         sides = [side for product in self._products for side in product.sides]
-        self._slopes = Slopes(sides, block, pool.dependence.size)
+        self._slopes = Slopes(sides, block, factor_graph.dependence.size)
         size = len(self.columns)
         nothing = sparse.csr_array((size, size), dtype=bool)
         self.arrow = Arrow(sum((product.links() for product in self._products), nothing))
@@ -199,7 +201,7 @@ class Gaussian(Layer):
             return basis
         places = np.flatnonzero(np.isin(self.columns, np.concatenate([v.indices for v in small])))
         size, directions = (
-            self.pool.dependence.size,
+            self.factor_graph.dependence.size,
             np.equal.outer(np.arange(len(self.columns)), places),
         )
         with np.errstate(all="ignore"):
@@ -212,7 +214,7 @@ class Gaussian(Layer):
 
     def _find_products(self, degree: dict[Node, float]) -> Iterator[tuple[Node, ...]]:
         """Each weight, with the affine node whose square it multiplies, or with the two factors."""
-        quadratic = [term for term in self.pool.terms if degree[term.node] == 2]
+        quadratic = [term for term in self.factor_graph.terms if degree[term.node] == 2]
         for node, weight in adjoints(quadratic, lambda node: degree[node] == 2)[0].items():
             if node.op in ("square", "mul") and all(degree[each] == 1 for each in node.inputs):
                 yield weight, *(nodes.broadcast(each, node.shape) for each in node.inputs)
@@ -225,12 +227,14 @@ class Gaussian(Layer):
     def cost(self) -> float:
         assembly = sum(1e-10 * p.dense_flops if p.dense else 5e-9 * p.pairs for p in self._products)
         algebra = 1e-10 * self.arrow.flops + 2e-8 * self.arrow.entries + 1e-7
-        evaluations = self.pool.cost + 2 * self._gradient.cost + self._slopes.cost(self._directions)
+        evaluations = (
+            self.factor_graph.cost + 2 * self._gradient.cost + self._slopes.cost(self._directions)
+        )
         return assembly + algebra + evaluations
 
     @property
     def footprint(self) -> int:
-        rows = self.pool.dependence.size + sum(p.weight.size for p in self._products)
+        rows = self.factor_graph.dependence.size + sum(p.weight.size for p in self._products)
         pairs = sum(int(p.pairs) for p in self._products if not p.dense)
         return rows * self._directions + pairs + self.arrow.entries
 

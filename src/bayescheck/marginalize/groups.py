@@ -14,7 +14,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.expr.branches import Branches
 from bayescheck.expr.nodes import concat
 from bayescheck.expr.program import Program
-from bayescheck.marginalize.eliminator import Layer, Pool, Redraw, marks
+from bayescheck.marginalize.eliminator import Eliminator, FactorGraph, Redraw, marks
 from bayescheck.numerics.logspace import log_sum
 from bayescheck.numerics.quadrature.charts import BEND
 
@@ -69,9 +69,9 @@ class _Frames:
         return np.log(np.abs(volumes)).T
 
 
-class Groups(Layer):
-    def __init__(self, pool: Pool, members: Array) -> None:
-        super().__init__(pool, members)
+class Groups(Eliminator):
+    def __init__(self, factor_graph: FactorGraph, members: Array) -> None:
+        super().__init__(factor_graph, members)
         self.width = members.shape[1]
         self.step = FIRST_STEP
         flat = members.ravel()
@@ -84,12 +84,12 @@ class Groups(Layer):
 
     @property
     def cost(self) -> float:
-        evaluation = self.pool.cost + 2e-8 * self.members.size
+        evaluation = self.factor_graph.cost + 2e-8 * self.members.size
         return (self._nodes + 10 * self.width**2) * evaluation
 
     @property
     def footprint(self) -> int:
-        return int(self._nodes) * self.pool.dependence.size
+        return int(self._nodes) * self.factor_graph.dependence.size
 
     @property
     def description(self) -> str:
@@ -198,8 +198,8 @@ class Groups(Layer):
     def _jumps(self, points: Array, frames: _Frames, reach: float) -> Array:
         """Whether a `switch` flips within a group: no rule of even steps can be trusted there."""
         own = marks(self.members.ravel(), points.shape[1])
-        jumps = Branches.of([term.node for term in self.pool.terms]).jumps
-        jumps = [each for each in jumps if (self.pool.dependence(each) @ own).any()]
+        jumps = Branches.of([term.node for term in self.factor_graph.terms]).jumps
+        jumps = [each for each in jumps if (self.factor_graph.dependence(each) @ own).any()]
         if not jumps:
             return np.zeros(len(points), bool)
         t = _rings(self.width, 1.0, reach)[0][0][:, None, None]

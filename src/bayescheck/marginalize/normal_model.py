@@ -103,18 +103,18 @@ class _NormalModel:
         residuals: nodes.Node,
     ) -> None:
         self.density, self.block, self.dispersion = density, block, dispersion
-        plan, self.layers = whole(density, density.factors), []
+        plan, self.eliminators = whole(density, density.factors), []
         if block:
             own, rest = plan.rest.split(np.concatenate([each.indices for each in block]))
-            self.layers = [Gaussian(own, block)]
-            plan = plan.eliminated(self.layers[0], rest)
+            self.eliminators = [Gaussian(own, block)]
+            plan = plan.eliminated(self.eliminators[0], rest)
         self.outer, self.residuals = Outer(density, plan), residuals
 
     @cached_property
     def _at_unit(self) -> Array:
         """The block's mean, which is the same at any variance, and the variance set to one."""
         zero = np.zeros((1, self.density.size))
-        return self.layers[0].centred(zero)[0] if self.layers else zero
+        return self.eliminators[0].centred(zero)[0] if self.eliminators else zero
 
     def closed_form(self) -> ClosedForm | None:
         dispersion, families = self.dispersion, {}
@@ -133,9 +133,9 @@ class _NormalModel:
         if not math.isfinite(log_z):
             return None
         rounding = 0.0
-        for layer in self.layers:
-            rounding += float(layer.errors(self.outer.widened(point), lambda at, _: at)[0])
-            families |= self._block_families(layer)
+        for eliminator in self.eliminators:
+            rounding += float(eliminator.errors(self.outer.widened(point), lambda at, _: at)[0])
+            families |= self._block_families(eliminator)
         error = rounding + self.outer.rounding(point[0])
         ordered = {each.name: families[each.name] for each in self.density.variables}
         if not (rounding < LARGEST_ROUNDING and error < 1e-3 and self._confirmed(log_z, error)):
@@ -153,7 +153,7 @@ class _NormalModel:
             points[:, self.dispersion.variable.columns] = sign * log_precisions[:, None]
             logs += self.shape * (math.log(self.shape) + offsets - np.exp(offsets))
             logs -= math.lgamma(self.shape)
-        points, given = given_globals(self.layers, points, rng)
+        points, given = given_globals(self.eliminators, points, rng)
         return witness.confirm(density, points).agrees(logs + given, 100 * error + 1e-7)
 
     def _dispersion_family(self, dispersion: _Dispersion) -> Family:
@@ -162,8 +162,10 @@ class _NormalModel:
             return Family("InverseGamma", [shape, rate], "invgamma", {"a": shape, "scale": rate})
         return Family("Gamma", [shape, rate], "gamma", {"a": shape, "scale": 1 / rate})
 
-    def _block_families(self, layer: Gaussian) -> dict[str, Family]:
-        means, sds = Affine(layer, nodes.concat(each.node for each in self.block))(self._at_unit)
+    def _block_families(self, eliminator: Gaussian) -> dict[str, Family]:
+        means, sds = Affine(eliminator, nodes.concat(each.node for each in self.block))(
+            self._at_unit
+        )
         ends, families = np.cumsum([each.node.size for each in self.block])[:-1], {}
         for variable, *parts in zip(
             self.block, np.split(means, ends), np.split(sds, ends), strict=True
@@ -184,10 +186,10 @@ class _NormalModel:
 
     def _draw(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
         points = np.zeros((count, self.density.size))
-        for layer in self.layers:
-            factors = layer.centred(self._at_unit)[1]
-            points[:, layer.columns] = layer.coloured(
-                factors, rng.normal(size=(1, len(layer.columns), count))
+        for eliminator in self.eliminators:
+            factors = eliminator.centred(self._at_unit)[1]
+            points[:, eliminator.columns] = eliminator.coloured(
+                factors, rng.normal(size=(1, len(eliminator.columns), count))
             )[0].T
         if self.dispersion:
             precision = rng.gamma(self.shape, 1 / self.rate, (count, 1))

@@ -16,7 +16,7 @@ from bayescheck.expr.nodes import Node
 from bayescheck.expr.program import Program
 from bayescheck.expr.shrinking import Term
 from bayescheck.expr.thinning import is_rugged, thinned
-from bayescheck.marginalize.eliminator import Collector, Layer, Pool, marks
+from bayescheck.marginalize.eliminator import Collector, Eliminator, FactorGraph, marks
 from bayescheck.marginalize.enumeration import Enumeration
 from bayescheck.marginalize.plans import Plan
 from bayescheck.model import forward
@@ -59,8 +59,8 @@ class Outer:
 
         return on_outer
 
-    def _total(self, pool: Pool) -> LogDensity:
-        collector = Collector(pool)
+    def _total(self, factor_graph: FactorGraph) -> LogDensity:
+        collector = Collector(factor_graph)
         return lambda points: collector(points)[0] + self.plan.offset
 
     @cached_property
@@ -70,7 +70,9 @@ class Outer:
     def integrand(self, extra: tuple[Node, ...] = ()) -> Integrand:
         """`extra` are nodes whose kinks the quadrature should heed besides the density's own."""
         plan, cost = self.plan, self.plan.rest.cost
-        outputs = [term.node for pool in _pools(plan.rest) for term in pool.terms]
+        outputs = [
+            term.node for factor_graph in _factor_graphs(plan.rest) for term in factor_graph.terms
+        ]
         own, others = Branches.of(outputs), Branches.of(extra)
         walls = self.visible(own.walls)
         switches = walls + self.visible([*own.jumps, *own.kinks, *others.jumps, *others.kinks])
@@ -100,7 +102,7 @@ class Outer:
 
     @cached_property
     def _concave(self) -> bool:
-        return not self.plan.layers and is_concave(self.plan.rest.terms)
+        return not self.plan.eliminators and is_concave(self.plan.rest.terms)
 
     @cached_property
     def _search(self) -> tuple[int, list[Surrogate]]:
@@ -139,7 +141,7 @@ class Outer:
         )
 
     def _thinned(self) -> Surrogate | None:
-        own = replace(self.plan.rest, layers=())
+        own = replace(self.plan.rest, eliminators=())
         if own.cost < 2 * SURROGATE_COST:
             return None
         rows = int(max(term.node.size for term in own.terms) * SURROGATE_COST / own.cost)
@@ -149,8 +151,8 @@ class Outer:
     def _surrogate(self, terms: tuple[Term, ...]) -> Surrogate | None:
         if is_concave(terms):
             return None
-        pool = replace(self.plan.rest, terms=terms, layers=())
-        return Surrogate(self._of(self._total(pool)), pool.cost)
+        factor_graph = replace(self.plan.rest, terms=terms, eliminators=())
+        return Surrogate(self._of(self._total(factor_graph)), factor_graph.cost)
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
         def drawn(part: Array) -> list[Array]:
@@ -162,8 +164,8 @@ class Outer:
     def rounding(self, point: Array) -> float:
         full = self.widened(point[None])
         with np.errstate(all="ignore"):
-            for layer in reversed(self.plan.layers):
-                full = layer.filled(full, np.random.default_rng(0))
+            for eliminator in reversed(self.plan.eliminators):
+                full = eliminator.filled(full, np.random.default_rng(0))
         return self.density.terms(self.plan.factors).rounding(full[0])
 
     def visible(self, switches: list[Node]) -> list[Node]:
@@ -200,30 +202,34 @@ class Outer:
             narrowed = replace(rest, terms=tuple(terms))
             parts = nodes.ordered(term.node for term in terms)
             ends = (
-                rest.layers
+                rest.eliminators
                 or narrowed.black_box
                 or any(each.op == "wall" or (each.fixed and not each.finite) for each in parts)
             )
             yield Component(self._of(self._total(narrowed)), positive=not ends)
-        for layer, counted in rest.layers:
-            if isinstance(layer, Enumeration) and layer.states <= MOST_COMPONENTS >= len(counted):
-                others = tuple(each for each in rest.layers if each[0] is not layer)
-                total = self._total(replace(rest, layers=others))
-                for state in range(int(layer.states)):
-                    yield Component(self._of(_in_state(total, layer, counted, state)))
+        for eliminator, counted in rest.eliminators:
+            if isinstance(eliminator, Enumeration) and eliminator.states <= MOST_COMPONENTS >= len(
+                counted
+            ):
+                others = tuple(each for each in rest.eliminators if each[0] is not eliminator)
+                total = self._total(replace(rest, eliminators=others))
+                for state in range(int(eliminator.states)):
+                    yield Component(self._of(_in_state(total, eliminator, counted, state)))
 
 
-def _in_state(others: LogDensity, layer: Enumeration, counted: Array, state: int) -> LogDensity:
+def _in_state(
+    others: LogDensity, eliminator: Enumeration, counted: Array, state: int
+) -> LogDensity:
     def log_density(points: Array) -> Array:
-        return others(points) + layer.in_states(points, np.array([state]))[1][0, counted].sum(
+        return others(points) + eliminator.in_states(points, np.array([state]))[1][0, counted].sum(
             axis=0
         )
 
     return log_density
 
 
-def _pools(pool: Pool) -> Iterator[Pool]:
-    yield pool
-    layer: Layer
-    for layer, _ in pool.layers:
-        yield from _pools(layer.pool)
+def _factor_graphs(factor_graph: FactorGraph) -> Iterator[FactorGraph]:
+    yield factor_graph
+    eliminator: Eliminator
+    for eliminator, _ in factor_graph.eliminators:
+        yield from _factor_graphs(eliminator.factor_graph)

@@ -12,7 +12,7 @@ from bayescheck.expr.branches import Branches
 from bayescheck.expr.nodes import Node, concat
 from bayescheck.expr.program import Program
 from bayescheck.expr.structure import Dependence, TooEntangled
-from bayescheck.marginalize.eliminator import Layer, Pool
+from bayescheck.marginalize.eliminator import Eliminator, FactorGraph
 from bayescheck.marginalize.enumeration import MOST_STATES, Enumeration
 from bayescheck.marginalize.gaussian import Gaussian, quadratic_variables
 from bayescheck.marginalize.groups import Groups
@@ -30,18 +30,18 @@ FEW = 3
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`layers`, innermost first, leave `rest` as a density of the columns `outer`.
+    """`eliminators`, innermost first, leave `rest` as a density of the columns `outer`.
 
-    `barren` layers, also innermost first, hold variables that nothing depends on: their integral
-    is one, so they matter only for their own marginals.
+    `barren` eliminators, also innermost first, hold variables that nothing depends on: their
+    integral is one, so they matter only for their own marginals.
     """
 
     factors: tuple[str, ...]
-    rest: Pool
+    rest: FactorGraph
     offset: float
     outer: Array
-    layers: tuple[Layer, ...] = ()
-    barren: tuple[Layer, ...] = ()
+    eliminators: tuple[Eliminator, ...] = ()
+    barren: tuple[Eliminator, ...] = ()
 
     @property
     def seconds(self) -> float:
@@ -49,16 +49,23 @@ class Plan:
 
     @property
     def has_groups(self) -> bool:
-        return any(isinstance(layer, Groups) for layer in self.layers)
+        return any(isinstance(eliminator, Groups) for eliminator in self.eliminators)
 
     @property
-    def windows(self) -> list[Layer]:
-        """The layers that list only some of their states."""
-        return [each for each in self.layers if isinstance(each, Enumeration) and each.windowed]
+    def windows(self) -> list[Eliminator]:
+        """The eliminators that list only some of their states."""
+        return [
+            each for each in self.eliminators if isinstance(each, Enumeration) and each.windowed
+        ]
 
-    def eliminated(self, layer: Layer, rest: Pool) -> Plan:
-        outer = np.setdiff1d(self.outer, layer.members)
-        return replace(self, rest=rest.with_layer(layer), outer=outer, layers=(*self.layers, layer))
+    def eliminated(self, eliminator: Eliminator, rest: FactorGraph) -> Plan:
+        outer = np.setdiff1d(self.outer, eliminator.members)
+        return replace(
+            self,
+            rest=rest.with_eliminator(eliminator),
+            outer=outer,
+            eliminators=(*self.eliminators, eliminator),
+        )
 
 
 def plans(density: Density, blocks: bool) -> tuple[list[Plan], int]:
@@ -122,8 +129,8 @@ def whole(density: Density, factors: tuple[str, ...]) -> Plan:
     """Nothing integrated out yet."""
     terms = density.terms(factors)
     columns = [each.indices for each in density.variables if each.name in factors]
-    pool = Pool(Dependence(density.size), terms.terms)
-    return Plan(factors, pool, terms.offset, np.concatenate([np.zeros(0, int), *columns]))
+    factor_graph = FactorGraph(Dependence(density.size), terms.terms)
+    return Plan(factors, factor_graph, terms.offset, np.concatenate([np.zeros(0, int), *columns]))
 
 
 def _without_barren(density: Density) -> Plan:
@@ -135,15 +142,21 @@ def _without_barren(density: Density) -> Plan:
         worthwhile = free.imputed or variable.discrete or left > FEW
         if needed or not worthwhile or not len(variable.indices):
             continue
-        if free.mass is not Mass.ONE or density.leaks(variable.name):
+        if free.mass is not Mass.ONE or density.has_invalid_parameters(variable.name):
             continue
         if not variable.discrete and _joins_a_block(density, variable, factors):
             continue
-        pool = Pool(dependence, density.terms([variable.name]).terms).split(variable.indices)[0]
-        if _independent(pool, variable.indices) and (variable.discrete or pool.terms):
+        factor_graph = FactorGraph(dependence, density.terms([variable.name]).terms).split(
+            variable.indices
+        )[0]
+        if _independent(factor_graph, variable.indices) and (
+            variable.discrete or factor_graph.terms
+        ):
             members = variable.indices[:, None]
             barren.append(
-                _enumeration(density, pool, members) if variable.discrete else Groups(pool, members)
+                _enumeration(density, factor_graph, members)
+                if variable.discrete
+                else Groups(factor_graph, members)
             )
             factors.remove(variable.name)
             left -= len(variable.indices)
@@ -159,16 +172,16 @@ def _joins_a_block(density: Density, variable: Variable, factors: list[str]) -> 
     return variable in block and len(block) > 1
 
 
-def _independent(pool: Pool, columns: Array) -> bool:
-    return bool(np.diff(pool.depends[:, columns].indptr).max(initial=0) <= 1)
+def _independent(factor_graph: FactorGraph, columns: Array) -> bool:
+    return bool(np.diff(factor_graph.depends[:, columns].indptr).max(initial=0) <= 1)
 
 
-def _enumeration(density: Density, pool: Pool, members: Array) -> Enumeration:
+def _enumeration(density: Density, factor_graph: FactorGraph, members: Array) -> Enumeration:
     lows, highs = integer_bounds(density)
     centres = lows
     if not (highs - lows < MOST_STATES)[members].all():
         centres = density.starts(64, np.random.default_rng(0)).min(axis=0).clip(lows, highs)
-    return Enumeration(pool, members, lows[members], highs[members], centres[members])
+    return Enumeration(factor_graph, members, lows[members], highs[members], centres[members])
 
 
 def _remaining(density: Density, plan: Plan) -> list[Variable]:
@@ -176,10 +189,13 @@ def _remaining(density: Density, plan: Plan) -> list[Variable]:
 
 
 def _gaussian(density: Density, plan: Plan) -> Plan | None:
-    in_layers = sum(
-        (layer.depends.sum(axis=0) for layer, _ in plan.rest.layers), np.zeros(density.size)
+    in_eliminators = sum(
+        (eliminator.depends.sum(axis=0) for eliminator, _ in plan.rest.eliminators),
+        np.zeros(density.size),
     )
-    free = [v for v in _remaining(density, plan) if not (v.discrete or in_layers[v.columns].any())]
+    free = [
+        v for v in _remaining(density, plan) if not (v.discrete or in_eliminators[v.columns].any())
+    ]
     block = quadratic_variables(plan.rest.terms, free)
     if not block:
         return None
@@ -197,18 +213,18 @@ def summed(density: Density, plan: Plan) -> Plan | None:
                 plan = plan.eliminated(_enumeration(density, own, variable.indices[:, None]), rest)
     for members in _clusters(plan.rest, plan.outer[density.discrete[plan.outer]]):
         own, rest = plan.rest.split(members.ravel())
-        layer = _enumeration(density, own, members)
-        if layer.states > MOST_STATES:
+        eliminator = _enumeration(density, own, members)
+        if eliminator.states > MOST_STATES:
             return None
-        plan = plan.eliminated(layer, rest)
+        plan = plan.eliminated(eliminator, rest)
     return plan
 
 
-def _clusters(pool: Pool, columns: Array) -> list[Array]:
+def _clusters(factor_graph: FactorGraph, columns: Array) -> list[Array]:
     """The sets of `columns` that rows tie together, as one (sets, width) array for each width."""
     if not len(columns):
         return []
-    uses = pool.depends[:, columns]
+    uses = factor_graph.depends[:, columns]
     # Rows and columns as one graph, which spares the product of a dense pattern with itself.
     graph = sparse.block_array([[None, uses.T], [uses, None]], format="csr")
     labels = csgraph.connected_components(graph, directed=False)[1][: len(columns)]

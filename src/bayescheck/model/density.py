@@ -22,7 +22,7 @@ from bayescheck.model import bambi_models, description, families, forward, undef
 from bayescheck.model import data as model_data
 from bayescheck.model.families import Mass
 from bayescheck.model.graphs import Graphs
-from bayescheck.model.invalid_parameters import leaks
+from bayescheck.model.invalid_parameters import has_invalid_parameters
 from bayescheck.model.labels import Labels
 from bayescheck.model.translation.lowering import Lowering
 
@@ -193,13 +193,19 @@ class Density:
         """What is known of a free variable's mass without integrating it."""
         free = self.graphs.free[name]
         normalised = free.mass in (Mass.ONE, Mass.CUT)
-        return Mass.UNKNOWN if normalised and not free.imputed and self.leaks(name) else free.mass
+        return (
+            Mass.UNKNOWN
+            if normalised and not free.imputed and self.has_invalid_parameters(name)
+            else free.mass
+        )
 
-    def leaks(self, name: str) -> bool:
+    def has_invalid_parameters(self, name: str) -> bool:
         """Whether a free variable's parents can give it an invalid parameter."""
-        if ("leaks", name) not in self.memo:
-            self.memo["leaks", name] = bool(self.graphs.parents[name]) and leaks(self, name)
-        return self.memo["leaks", name]
+        if ("invalid", name) not in self.memo:
+            self.memo["invalid", name] = bool(self.graphs.parents[name]) and has_invalid_parameters(
+                self, name
+            )
+        return self.memo["invalid", name]
 
     @cached_property
     def observed(self) -> dict[str, Array]:

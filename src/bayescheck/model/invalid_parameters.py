@@ -33,7 +33,7 @@ def parameter_checks(density: Density, name: str) -> Terms:
     )
 
 
-def leaks(density: Density, name: str) -> bool:
+def has_invalid_parameters(density: Density, name: str) -> bool:
     """Whether a check on the variable's parameters fails anywhere in its parents' support."""
     checks = parameter_checks(density, name).terms
     walls = tuple(term for term in checks if not _uses(term.node, "cholesky"))

@@ -300,14 +300,14 @@ def _prepared(
         aliases = {free.rv: free.backward for free in graphs.free.values()}
         aliases |= {graphs.random[name]: value for name, value in graphs.observed.items()}
         if rewrites is _STABILISED or graphs.has_dims:
-            stand_ins = {each: each.type() for each in aliases}
+            placeholders = {each: each.type() for each in aliases}
             # Rewrites would fold in the arrays as they are now, and not as they were copied.
             copies = {each: each.type.make_constant(a) for each, a in graphs.arrays.items()}
-            cloned = clone_replace([*outputs, *aliases.values()], stand_ins | copies)
+            cloned = clone_replace([*outputs, *aliases.values()], placeholders | copies)
             # With a compiler at hand, PyTensor would use it to fold constants.
             with pytensor.config.change_flags(cxx=""):
                 rewritten = rewrite_graph(cloned, include=rewrites)
             outputs = rewritten[: len(outputs)]
-            aliases = dict(zip(stand_ins.values(), rewritten[len(outputs) :], strict=True))
+            aliases = dict(zip(placeholders.values(), rewritten[len(outputs) :], strict=True))
         graphs.memo[key] = outputs, aliases
     return graphs.memo[key]

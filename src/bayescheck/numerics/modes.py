@@ -1,4 +1,4 @@
-"""Finding the modes of a log density: pick promising starts, then climb from all at once."""
+"""Finding the modes of a log density: pick promising starts, then optimise from all at once."""
 
 import math
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ MOST_BY_DIFFERENCES = 10
 MOST_BY_NEWTON = 30
 CALL_SECONDS = 3e-4
 MOST_ITERATIONS = 80
-SECONDS_FOR_CLIMBS = 0.4
-FEWEST_CLIMBS, MOST_CLIMBS = 3, 300
+SECONDS_OPTIMISING = 0.4
+FEWEST_OPTIMISATIONS, MOST_CLIMBS = 3, 300
 # Differences are taken over this many sds, which rides over kinks and rounding.
 REACH = 0.25
 STRIDES = 4.0 ** np.arange(-5, 5)
@@ -27,7 +27,7 @@ WIDEST = 1e60
 class Mode:
     """A peak, with the covariance that its curvature implies. `root` @ `root`.T is that.
 
-    Where it is `walled`, a climb ended against a wall, and its place and width are only rough.
+    Where it is `walled`, it was found against a wall, and its place and width are only rough.
     """
 
     point: Array
@@ -62,52 +62,54 @@ def find_modes(
     cost: float = 1e-6,
     values: Array | None = None,
     only_one: bool = False,
-    fewest: int = FEWEST_CLIMBS,
+    fewest: int = FEWEST_OPTIMISATIONS,
 ) -> list[Mode]:
     """The modes that can be reached from `starts`, the one of most mass first.
 
     `cost` is seconds for one point, and `values` the log density at `starts` if that is known.
-    With `only_one`, it is known that there is no second mode; else it makes `fewest` climbs
+    With `only_one`, it is known that there is no second mode; else it makes `fewest` optimisations
     or more, if there are so many peaks among the starts.
     """
     values = log_density(starts) if values is None else values
     size = starts.shape[1]
     gradient = gradient if size > MOST_BY_DIFFERENCES else None
-    count = max(climbs(size, cost, gradient is not None), fewest)
+    count = max(optimisations(size, cost, gradient is not None), fewest)
     chosen = promising(starts, values, count)[: 1 if only_one else None]
     spread = np.subtract(*np.quantile(starts[:512], [0.75, 0.25], axis=0))
     scales = np.where(spread > 0, spread, 1.0) * 0.1 / len(starts) ** (1 / size)
     points = starts[chosen]
-    # SciPy climbs from one start at a time, which pays only where Newton's steps are costly.
+    # SciPy optimisations from one start at a time, which pays only where Newton's steps are costly.
     alone = gradient is not None and (size > MOST_BY_NEWTON or size * cost > CALL_SECONDS)
     if gradient and alone:
         points = np.array([_quasi_newton(log_density, gradient, each) for each in points])
         points = points[_apart(points, 1e-3 * scales)]
     iterations = MOST_ITERATIONS // (4 if alone else 1)
-    return distinct(climbed(log_density, points, np.diag(scales), gradient, iterations))
+    return distinct(optimised(log_density, points, np.diag(scales), gradient, iterations))
 
 
-def climb_seconds(size: int, cost: float, has_gradient: bool = False) -> float:
+def optimisation_seconds(size: int, cost: float, has_gradient: bool = False) -> float:
     by_gradients = has_gradient and size > MOST_BY_DIFFERENCES
     evaluations = 15 * (5 + (6 * size if by_gradients else size * (size + 1)))
     return evaluations * (cost + 1e-8 * size) + 3e-8 * size**3
 
 
-def climbs(size: int, cost: float, has_gradient: bool = False) -> int:
+def optimisations(size: int, cost: float, has_gradient: bool = False) -> int:
     """How many cost next to nothing."""
-    return min(int(SECONDS_FOR_CLIMBS / climb_seconds(size, cost, has_gradient)), MOST_CLIMBS)
+    return min(
+        int(SECONDS_OPTIMISING / optimisation_seconds(size, cost, has_gradient)), MOST_CLIMBS
+    )
 
 
-def climbed_from(
+def optimised_from(
     log_density: LogDensity, hints: list[Mode], gradient: LogDensity | None = None
 ) -> list[Mode]:
-    """From the modes of another density, whose widths keep a climber inside a narrow basin."""
+    """From the modes of another density, whose widths keep an iterate inside a narrow basin."""
     if not hints:
         return []
     points, roots = np.array([e.point for e in hints]), np.array([e.root for e in hints])
     if gradient is None or points.shape[1] <= MOST_BY_DIFFERENCES:
-        return climbed(log_density, points, roots)
-    return climbed(log_density, points, roots, gradient, MOST_ITERATIONS // 4)
+        return optimised(log_density, points, roots)
+    return optimised(log_density, points, roots, gradient, MOST_ITERATIONS // 4)
 
 
 def promising(starts: Array, values: Array, count: int) -> Array:
@@ -153,7 +155,7 @@ def _apart(points: Array, scales: Array) -> list[int]:
     ]
 
 
-def climbed(
+def optimised(
     log_density: LogDensity,
     starts: Array,
     root: Array,
@@ -205,7 +207,7 @@ def climbed(
 
 
 def _following(points: Array, values: Array, roots: Array, active: Array) -> Array:
-    """Which active climbers have come within an sd of the highest, by both of their frames."""
+    """Which active iterates have come within an sd of the highest, by both of their frames."""
     top = int(values.argmax())
     gaps = (points[active] - points[top])[..., None]
     try:
@@ -252,7 +254,7 @@ def _by_gradients(gradient: LogDensity, points: Array, frames: Array) -> tuple[A
 def _along(
     log_density: LogDensity, points: Array, values: Array, steps: Array
 ) -> tuple[Array, Array]:
-    """The first summit on each line, so that a climber does not leap into another basin."""
+    """The first maximum on each line, so that an iterate does not leap into another basin."""
     tried = points[:, None] + np.append(0.0, STRIDES)[:, None] * np.nan_to_num(steps)[:, None]
     heights = np.repeat(values[:, None], tried.shape[1], axis=1)
 

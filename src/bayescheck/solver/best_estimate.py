@@ -23,8 +23,8 @@ def confirmed_estimate(density: Density, rng: np.random.Generator) -> tuple[Inte
 
     def estimate() -> tuple[Integrand, Found]:
         found = best_estimate(density, Effort(), rng)
-        if density.graphs.deterministics and found[1].weighing:
-            draws = witness.among(density, found[1].weighing.cloud.points)
+        if density.graphs.deterministics and found[1].weighted:
+            draws = witness.among(density, found[1].weighted.cloud.points)
             draws = found[0].complete(draws, np.random.default_rng(0))
             witness.confirm_values(density, np.where(density.discrete, draws.round(), draws))
         return found
@@ -56,8 +56,8 @@ def best_estimate(
         with suppress(Unconfirmed, BayescheckError):
             collapsed.widen_windows()
             while (found := estimate(integrand := Integrand(density, collapsed))).evidence.reliable:
-                assert found.weighing is not None
-                cloud, evidence = found.weighing.cloud, found.evidence
+                assert found.weighted is not None
+                cloud, evidence = found.weighted.cloud, found.evidence
                 error, refined = collapsed.error_at(cloud.points, cloud.log_weights)
                 if not refined:
                     route = f"{collapsed.description}; {evidence.route}"

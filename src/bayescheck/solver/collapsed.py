@@ -22,7 +22,7 @@ MOST_KEPT = 40
 INNER_TOLERANCE = 5e-4
 MOST_VOID = 0.002
 PATIENCE = 4
-"""How many times the whole density's reckoned work may be spent before giving up."""
+"""How many times the whole density's estimated work may be spent before giving up."""
 
 
 class Collapsed:
@@ -48,7 +48,9 @@ class Collapsed:
         with suppress(TooEntangled):
             for plan in candidates(density, whole(density, density.factors), MOST_KEPT):
                 fits = 0 < len(plan.outer) <= MOST_KEPT and not density.discrete[plan.outer].any()
-                if fits and (plan.windows or not all(each.is_discrete for each in plan.layers)):
+                if fits and (
+                    plan.windows or not all(each.is_discrete for each in plan.eliminators)
+                ):
                     usable.append(plan)
         best = min(usable, key=_seconds, default=None)
         # Fitting a proposal takes most of the time in many dimensions.
@@ -64,7 +66,7 @@ class Collapsed:
 
     @property
     def description(self) -> str:
-        return "; ".join(layer.description for layer in self._plan.layers)
+        return "; ".join(eliminator.description for eliminator in self._plan.eliminators)
 
     def log_density(self, points: Array) -> Array:
         self.budget.spend(len(points) * self.cost)
@@ -72,7 +74,7 @@ class Collapsed:
 
     def completed(self, points: Array, rng: np.random.Generator) -> Array:
         """Whole points, with the integrated parameters drawn given the others."""
-        return filled(self._plan.layers[::-1], self._outer.widened(points), rng)
+        return filled(self._plan.eliminators[::-1], self._outer.widened(points), rng)
 
     def widen_windows(self) -> None:
         """Until some states of each unbounded discrete parameter are possible."""
@@ -90,7 +92,7 @@ class Collapsed:
     def error_at(self, points: Array, log_weights: Array) -> tuple[float, bool]:
         """The inner rules' error over a proposal's points, and whether they had to be refined."""
         void = points[np.isinf(log_weights)]
-        # Where a layer runs out of digits it reads as zero, and a divergence would pass for a peak.
+        # An eliminator that runs out of digits gives zero, and a divergence would pass for a peak.
         if len(void) and (~self._outer.integrand().may_end(void)).sum() > MOST_VOID * len(points):
             raise Unconfirmed("the mass reaches the end of the floats")
         rows, shares = representatives(normalised(log_weights), NODES_CHECKED)
@@ -98,6 +100,6 @@ class Collapsed:
 
 
 def _seconds(plan: Plan) -> float:
-    """The climbs to the modes go by differences, and the proposals take some thousands more."""
+    """The modes are found by differences, and the proposals take some thousands more."""
     size = len(plan.outer)
     return 0.03 * size + (6000 + 30 * size * (size + 1)) * plan.rest.cost

@@ -60,7 +60,7 @@ def confirmed_draws(density: Density, rng: np.random.Generator) -> Replicated:
         truth = found.evidence
         if not truth.reliable:
             raise BayescheckError("No reliable estimate of the evidence could confirm the draws.")
-        proposal = found.weighing.proposal if found.weighing else None
+        proposal = found.weighted.proposal if found.weighted else None
         for points, log_weights, log_z, error in _attempts(integrand, proposal, rng):
             if abs(log_z - truth.log_z) < DISAGREEMENT * math.hypot(
                 error, truth.error, LOG_Z_SLACK
@@ -91,7 +91,7 @@ def _attempts(
             yield points, log_weights, integral.log_z, integral.error
         break
     run = smc.temper(path, smc.REPLICATES, 2 * smc.particles_for(path), rng)
-    if run.memory <= smc.LONGEST_MEMORY:
+    if run.autocorrelation <= smc.LARGEST_CORRELATION:
         log_z, error = pooled(run.log_z)
         log_weights = np.broadcast_to(run.log_z[:, None], run.points.shape[:2])
         yield run.points, log_weights, log_z, math.hypot(error, run.shared_error)

@@ -15,6 +15,7 @@ from bayescheck.core.digits import with_error
 from bayescheck.core.errors import BayescheckError, NoEvidence, NoExactAnswer
 from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import Finding
+from bayescheck.core.moment_flaws import Flaw, note, noted
 from bayescheck.core.progress import progress
 from bayescheck.core.result import TERMINAL_ROWS, Outline, Result, jsonable, plots
 from bayescheck.core.seeds import RandomSeed, generator
@@ -23,12 +24,11 @@ from bayescheck.model.density import Density
 from bayescheck.numerics.quadrature.integrand import Budget
 from bayescheck.solver import prior as priors
 from bayescheck.solver.marginals.expectation import expectation
-from bayescheck.solver.marginals.flaws import Flaw, note, noted
 from bayescheck.solver.posterior import Posterior
 from bayescheck.solver.solve import INSTEAD, default_tolerance
 
 SECONDS = 25.0
-"""The default budget of reckoned work."""
+"""The default budget of estimated work."""
 
 
 def _summaries() -> Any:
@@ -259,7 +259,7 @@ def solve(
     seconds: float | None = None,
     advance: Callable[[], None] = lambda: None,
 ) -> ExactPosterior:
-    """`exact` for a density, refused past `seconds` of reckoned work."""
+    """`exact` for a density, refused past `seconds` of estimated work."""
     if tol is not None and not 0 < tol < 1:
         raise BayescheckError(f"`tol` is an error in log Z, between 0 and 1; it cannot be {tol}.")
     accepted = frozenset(priors.accepted(density, improper))

@@ -23,7 +23,7 @@ from bayescheck.marginalize.outer import FEWEST_STARTS, SEARCH_SECONDS
 from bayescheck.model import witness
 from bayescheck.model.density import Density
 from bayescheck.numerics.quadrature.integrand import MOST_STARTS
-from bayescheck.numerics.quadrature.single_peak import swept
+from bayescheck.numerics.quadrature.single_peak import single_peak_rule
 from bayescheck.solver.prior import normalise
 
 # Every third sorted draw leaves two points in a basin that holds 1e-4 of the prior.
@@ -71,7 +71,7 @@ def _solved(
         density, prior.coarse
     ):
         return None
-    sweep = swept(density.log_density, scan, terms.rounding)
+    sweep = single_peak_rule(density.log_density, scan, terms.rounding)
     if sweep is None or prior.error > 1e-9:
         return None
     points = np.concatenate([sweep.nodes, sweep.outer, sweep.quantiles(tails)])

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import NoExactAnswer
+from bayescheck.core.moment_flaws import Flaw, confirmed
 from bayescheck.expr import nodes
 from bayescheck.expr.nodes import Node
 from bayescheck.expr.shrinking import selected
@@ -17,7 +18,6 @@ from bayescheck.marginalize.normal_model import normal_model
 from bayescheck.model import witness
 from bayescheck.model.density import Density
 from bayescheck.numerics.quadrature.integrand import Budget
-from bayescheck.solver.marginals.flaws import Flaw, confirmed
 from bayescheck.solver.marginals.marginal import Continuous, Discrete, Mixed
 from bayescheck.solver.marginals.quantities import Quantities
 from bayescheck.solver.marginals.quasi import dirichlet_stage
@@ -134,9 +134,11 @@ class Posterior:
 
     @cached_property
     def _in_a_block_with(self) -> dict[str, list[str]]:
-        """Variables of one layer share most of the work on their moments."""
-        layers = ((each.density, layer) for each in self.solutions for layer in each.layers)
-        blocks = [density.names_in(layer.members) for density, layer in layers]
+        """Variables of one eliminator share most of the work on their moments."""
+        eliminators = (
+            (each.density, eliminator) for each in self.solutions for eliminator in each.eliminators
+        )
+        blocks = [density.names_in(eliminator.members) for density, eliminator in eliminators]
         return {name: block for block in blocks for name in block}
 
     def moments(self, places: Sequence[tuple[str, int]]) -> Array:

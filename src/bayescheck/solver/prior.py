@@ -176,7 +176,7 @@ def _forward(density: Density, count: int, rng: np.random.Generator) -> tuple[Ar
     points, log_weights = np.zeros((count, density.size)), np.zeros(count)
     for variable in density.variables:
         name, free = variable.name, density.graphs.free[variable.name]
-        if density.leaks(name):
+        if density.has_invalid_parameters(name):
             log_weights += parameter_checks(density, name)(points)
             if not (valid := log_weights > -np.inf).any():
                 break

@@ -10,7 +10,7 @@ import numpy as np
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import DivergentIntegral, NoExactAnswer
 from bayescheck.marginalize.confirmation import confirmed_points
-from bayescheck.marginalize.eliminator import Layer
+from bayescheck.marginalize.eliminator import Eliminator
 from bayescheck.marginalize.enumeration import Enumeration
 from bayescheck.marginalize.outer import Outer
 from bayescheck.marginalize.plans import Plan, plans, summed, whole
@@ -20,12 +20,12 @@ from bayescheck.model.families import Mass
 from bayescheck.numerics.logspace import representatives
 from bayescheck.numerics.quadrature.integrand import Budget, Rule, Unbounded, Unconfirmed
 from bayescheck.numerics.quadrature.integrate import MOST_DIMENSIONS, Integral, integrate
-from bayescheck.numerics.quadrature.mode_search import Survey, surveyed
+from bayescheck.numerics.quadrature.mode_search import ModeSearch, search_modes
 from bayescheck.numerics.quadrature.rejection import Sampler
 
 MOST_PLANS = 3
-GLANCE = 0.15
-QUICK = 0.6
+TRIAL_SECONDS = 0.15
+QUICK_SECONDS = 0.6
 NODES_CHECKED = 24
 INSTEAD = "Call `bc.evidence(model)` for an estimate with an error bar."
 
@@ -52,18 +52,18 @@ class Solution:
         return self.outer.density
 
     @property
-    def layers(self) -> tuple[Layer, ...]:
+    def eliminators(self) -> tuple[Eliminator, ...]:
         """Outermost first, as they are drawn."""
-        return (*self.outer.plan.barren, *self.outer.plan.layers)[::-1]
+        return (*self.outer.plan.barren, *self.outer.plan.eliminators)[::-1]
 
     @property
     def description(self) -> str:
         plan, count = self.outer.plan, self.outer.size
-        parts = [layer.description for layer in plan.layers]
-        if unused := sum(layer.members.size for layer in plan.barren):
+        parts = [eliminator.description for eliminator in plan.eliminators]
+        if unused := sum(eliminator.members.size for eliminator in plan.barren):
             parts.insert(0, f"{unused:,} unobserved value{'s' * (unused > 1)} integrated out")
         if count:
-            kind = "global parameter" if plan.layers else "parameter"
+            kind = "global parameter" if plan.eliminators else "parameter"
             parts.append(f"{count} {kind}{'s' * (count > 1)} by quadrature")
         return "; ".join(parts)
 
@@ -72,26 +72,28 @@ class Solution:
         return Sampler(self.integral)
 
     @cached_property
-    def settled_barren(self) -> dict[Layer, bool]:
-        """Barren layers play no part in the evidence, so their rules are chosen late."""
+    def settled_barren(self) -> dict[Eliminator, bool]:
+        """Barren eliminators play no part in the evidence, so their rules are chosen late."""
         rows, shares = representatives(self.rule.weights, NODES_CHECKED)
         points, settled = self.outer.widened(self.rule.points[rows]), {}
-        for layer in self.layers:
-            if layer in self.outer.plan.barren:
-                error = _settled(self.density, [layer], points, shares, 1e-7, Budget(math.inf))[0]
-                settled[layer] = error < 1e-5
-            points = filled([layer], points, np.random.default_rng(0))
+        for eliminator in self.eliminators:
+            if eliminator in self.outer.plan.barren:
+                error = _settled(
+                    self.density, [eliminator], points, shares, 1e-7, Budget(math.inf)
+                )[0]
+                settled[eliminator] = error < 1e-5
+            points = filled([eliminator], points, np.random.default_rng(0))
         return settled
 
     def completed(self, points: Array, rng: np.random.Generator) -> Array:
         """Whole points, with the integrated parameters drawn given the global ones."""
         points = self.outer.widened(points)
-        for layer in self.layers if len(points) else ():
-            if self.settled_barren.get(layer, True):
-                points = layer.drawn(points, rng)
+        for eliminator in self.eliminators if len(points) else ():
+            if self.settled_barren.get(eliminator, True):
+                points = eliminator.drawn(points, rng)
                 continue
             # Nothing depends on this variable, so its own distribution is its conditional.
-            [name] = self.density.names_in(layer.members)
+            [name] = self.density.names_in(eliminator.members)
             try:
                 self.density.place({name: forward.drawn(self.density, name, points, rng)}, points)
             except forward.CANNOT_DRAW:
@@ -102,9 +104,9 @@ class Solution:
         return points
 
 
-def filled(layers: Sequence[Layer], points: Array, rng: np.random.Generator) -> Array:
-    for layer in layers if len(points) else ():
-        points = layer.drawn(points, rng)
+def filled(eliminators: Sequence[Eliminator], points: Array, rng: np.random.Generator) -> Array:
+    for eliminator in eliminators if len(points) else ():
+        points = eliminator.drawn(points, rng)
     return points
 
 
@@ -118,8 +120,8 @@ def solved(density: Density, tolerance: float, budget: Budget, blocks: bool = Tr
     candidates, fewest = plans(density, blocks)
     if not candidates:
         raise NoExactAnswer(_out_of_reach(density, fewest))
-    if candidates[0].layers or not density.size:
-        # Layers read NaN as zero density; the whole density refuses one that is the model's fault.
+    if candidates[0].eliminators or not density.size:
+        # Eliminators read NaN as zero; the whole density refuses one that is the model's fault.
         count = int(min(1024, 2**16 / (density.size + 1), 0.02 / density.cost)) + 2
         density.log_density(density.starts(count, np.random.default_rng(0)))
     reasons, groups_in_vain = [], False
@@ -134,7 +136,7 @@ def solved(density: Density, tolerance: float, budget: Budget, blocks: bool = Tr
                 raise DivergentIntegral(_divergence(density, plan, error)) from None
             reasons.append(f"the tail {_direction(density, plan, error)} is too heavy to follow")
             # Where exact algebra runs out of digits, a rule over groups will too, and slowly.
-            groups_in_vain |= bool(plan.layers)
+            groups_in_vain |= bool(plan.eliminators)
         except Unconfirmed as error:
             reasons.append(str(error))
         budget.seconds -= allowed - share.seconds
@@ -174,15 +176,15 @@ def _require_possible(density: Density) -> None:
 
 def _attempts(candidates: list[Plan], tolerance: float) -> Iterator[tuple[Plan, float, float]]:
     """Plans to try, each with a tolerance and the most seconds that it may take."""
-    grouped = [plan for plan in candidates[1:] if plan.seconds < QUICK and plan.has_groups]
-    if grouped and not candidates[0].layers:
+    grouped = [plan for plan in candidates[1:] if plan.seconds < QUICK_SECONDS and plan.has_groups]
+    if grouped and not candidates[0].eliminators:
         # A funnel is slow work for the quadrature, and easy once its parameters are grouped.
-        yield candidates[0], min(tolerance, 1e-6), GLANCE
+        yield candidates[0], min(tolerance, 1e-6), TRIAL_SECONDS
         candidates = grouped + [plan for plan in candidates if plan not in grouped]
     for plan in candidates:
         # Where few parameters are left, more digits than were asked for cost next to nothing.
-        if len(plan.outer) <= 2 and tolerance > 2e-6 and plan.seconds < QUICK:
-            yield plan, 1e-6, 4 * QUICK
+        if len(plan.outer) <= 2 and tolerance > 2e-6 and plan.seconds < QUICK_SECONDS:
+            yield plan, 1e-6, 4 * QUICK_SECONDS
         yield plan, tolerance, math.inf
 
 
@@ -215,12 +217,12 @@ def _divergence(density: Density, plan: Plan, error: Unbounded) -> str:
 
 
 def _carried_out(outer: Outer, tolerance: float, budget: Budget) -> Solution:
-    plan, survey = outer.plan, None
+    plan, search = outer.plan, None
     windows = plan.windows
     while True:
-        survey = survey or _first_survey(outer, windows, tolerance, budget)
-        if plan.layers and survey is not None:
-            modes = survey.modes[:4]
+        search = search or _first_search(outer, windows, tolerance, budget)
+        if plan.eliminators and search is not None:
+            modes = search.modes[:4]
             near = np.concatenate(
                 [
                     mode.point + np.vstack([0 * mode.point, mode.root.T, -mode.root.T])
@@ -232,9 +234,9 @@ def _carried_out(outer: Outer, tolerance: float, budget: Budget) -> Solution:
                 inner_error(outer, near, np.full(len(near), 1 / len(near)), tolerance, budget)[1]
                 and windows
             ):
-                survey = None
+                search = None
                 continue
-        integral, rule, error = _integrated(outer, tolerance, budget, survey)
+        integral, rule, error = _integrated(outer, tolerance, budget, search)
         rows, shares = representatives(rule.weights, NODES_CHECKED)
         inner, changed = inner_error(outer, rule.points[rows], shares, tolerance, budget)
         if not changed:
@@ -242,17 +244,17 @@ def _carried_out(outer: Outer, tolerance: float, budget: Budget) -> Solution:
             return Solution(
                 outer, integral, rule, error, confirmed_points(outer, integral, rule, error)
             )
-        survey = None if windows else survey
+        search = None if windows else search
 
 
-def _first_survey(
-    outer: Outer, windows: Sequence[Layer], tolerance: float, budget: Budget
-) -> Survey | None:
+def _first_search(
+    outer: Outer, windows: Sequence[Eliminator], tolerance: float, budget: Budget
+) -> ModeSearch | None:
     """The modes; a window that holds no possible value is widened until it does."""
     while True:
         try:
             if outer.size:
-                return surveyed(outer.integrand(), tolerance, budget)
+                return search_modes(outer.integrand(), tolerance, budget)
             budget.spend(outer.plan.rest.cost)
             if np.isfinite(outer.log_density(np.zeros((1, 0)))[0]):
                 return None
@@ -266,11 +268,11 @@ def _first_survey(
 
 
 def _integrated(
-    outer: Outer, tolerance: float, budget: Budget, survey: Survey | None
+    outer: Outer, tolerance: float, budget: Budget, search: ModeSearch | None
 ) -> tuple[Integral | None, Rule, float]:
     if outer.size:
-        share = 0.6 if outer.plan.layers else 1.0
-        integral = integrate(outer.integrand(), share * tolerance, budget, survey)
+        share = 0.6 if outer.plan.eliminators else 1.0
+        integral = integrate(outer.integrand(), share * tolerance, budget, search)
         return integral, integral.fine, integral.error
     nowhere = np.zeros((1, 0))
     value = outer.log_density(nowhere)
@@ -280,50 +282,52 @@ def _integrated(
 def inner_error(
     outer: Outer, points: Array, shares: Array, tolerance: float, budget: Budget
 ) -> tuple[float, bool]:
-    """The layers' error at weighted points, and whether a rule had to be refined to get there."""
-    total, changed, layers = 0.0, False, outer.plan.layers[::-1]
+    """The eliminators' error at weighted points, and whether a rule had to be refined."""
+    total, changed, eliminators = 0.0, False, outer.plan.eliminators[::-1]
     points = outer.widened(points)
-    for place, layer in enumerate(layers):
+    for place, eliminator in enumerate(eliminators):
         allowed = max(
-            0.4 * tolerance / len(layers), 10 * outer.rounding(points[0, outer.plan.outer])
+            0.4 * tolerance / len(eliminators), 10 * outer.rounding(points[0, outer.plan.outer])
         )
-        error, refined = _settled(outer.density, layers[place:], points, shares, allowed, budget)
+        error, refined = _settled(
+            outer.density, eliminators[place:], points, shares, allowed, budget
+        )
         if not error <= allowed:
-            names = _names(outer.density, layer.members)
+            names = _names(outer.density, eliminator.members)
             raise Unconfirmed(f"the inner integral over {names} does not settle")
         total, changed = total + error, changed or refined
-        points = filled([layer], points, np.random.default_rng(0))
+        points = filled([eliminator], points, np.random.default_rng(0))
     return total, changed
 
 
 def _settled(
     density: Density,
-    layers: Sequence[Layer],
+    eliminators: Sequence[Eliminator],
     points: Array,
     shares: Array,
     allowed: float,
     budget: Budget,
 ) -> tuple[float, bool]:
-    """The error of the first of `layers`, once refined; the others lie within it."""
-    layer = layers[0]
+    """The error of the first of `eliminators`, once refined; the others lie within it."""
+    eliminator = eliminators[0]
 
     def redraw(at: Array, columns: Array) -> Array:
         names = density.names_in(columns)
         drawn = forward.redrawn(density, at, names, np.random.default_rng(1))
         return np.where(np.isin(np.arange(density.size), columns), drawn, at)
 
-    if len(points) < NODES_CHECKED and len(layer.members) < 100:
+    if len(points) < NODES_CHECKED and len(eliminator.members) < 100:
         repeats = NODES_CHECKED // len(points)
         points, shares = points.repeat(repeats, axis=0), shares.repeat(repeats) / repeats
     errors: list[float] = []
     while True:
-        budget.spend(8 * len(points) * layer.cost)
-        error = float(shares @ layer.errors(points, redraw))
-        if isinstance(layer, Enumeration) and layer.windowed and error <= allowed:
-            whole = filled(layers, points, np.random.default_rng(0))
-            error += float(shares @ layer.prior_left_out(density, whole))
+        budget.spend(8 * len(points) * eliminator.cost)
+        error = float(shares @ eliminator.errors(points, redraw))
+        if isinstance(eliminator, Enumeration) and eliminator.windowed and error <= allowed:
+            whole = filled(eliminators, points, np.random.default_rng(0))
+            error += float(shares @ eliminator.prior_left_out(density, whole))
         # A kink or a wall inside a group shows as an error that hardly falls.
-        stuck = not layer.is_discrete and len(errors) > 2 and not error < errors[-3] / 6
-        if error <= allowed or stuck or not layer.refine():
+        stuck = not eliminator.is_discrete and len(errors) > 2 and not error < errors[-3] / 6
+        if error <= allowed or stuck or not eliminator.refine():
             return error, bool(errors)
         errors.append(error)

@@ -12,8 +12,8 @@ from scipy import optimize
 
 from bayescheck.core.digits import to_error
 from bayescheck.core.errors import BayescheckError, NoExactAnswer
+from bayescheck.core.moment_flaws import noted
 from bayescheck.model.datatree import SAMPLE_DIMS, dataset
-from bayescheck.solver.marginals.flaws import noted
 
 if TYPE_CHECKING:
     from bayescheck.solver.exact import ExactPosterior

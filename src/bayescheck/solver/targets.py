@@ -127,9 +127,9 @@ class Integrand:
     def confirm(self, found: Found) -> None:
         """Holds the density against PyMC, at the points that an estimate rests on."""
         rng, density = np.random.default_rng(0), self.density
-        if found.weighing is None:
+        if found.weighted is None:
             draws = np.concatenate(self.search.replicates(rng).points)
-        elif np.isfinite((cloud := found.weighing.cloud).log_weights).any():
+        elif np.isfinite((cloud := found.weighted.cloud).log_weights).any():
             draws = cloud.points[representatives(normalised(cloud.log_weights), 1024)[0]]
         else:
             draws = self.target.starts(16, rng)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayescheck.checking.autocorrelation import Memory
-from bayescheck.checking.references.prepared import Standard, reference_draws, with_joint
-from bayescheck.checking.references.reference_summary import Yardstick
+from bayescheck.checking.autocorrelation import Autocorrelation
+from bayescheck.checking.references.prepared import PreparedReference, reference_draws, with_joint
+from bayescheck.checking.references.reference_summary import ReferenceSummary
 from bayescheck.checking.scope import Scope
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
@@ -45,7 +45,7 @@ class Sampled:
     error: float
 
 
-def from_estimate(density: Density, scope: Scope, rng: np.random.Generator) -> Standard:
+def from_estimate(density: Density, scope: Scope, rng: np.random.Generator) -> PreparedReference:
     try:
         with np.errstate(all="ignore"):
             integrand, found = confirmed_estimate(density, rng)
@@ -54,21 +54,25 @@ def from_estimate(density: Density, scope: Scope, rng: np.random.Generator) -> S
     except BayescheckError as refusal:
         message = "No estimate of the posterior could be trusted to stand in for an exact one."
         remedy = "Give a `reference=`, or check the sampler on a smaller version of the model."
-        return Standard("none", findings=(Finding("problem", message, remedy, str(refusal)),))
+        return PreparedReference(
+            "none", findings=(Finding("problem", message, remedy, str(refusal)),)
+        )
     effective = min(sampled.effective, MOST_EFFECTIVE)
     values = density.labels.values(scope.free, points)
-    yardsticks = {label: Yardstick.of_draws(each, effective) for label, each in values.items()}
+    reference_summaries = {
+        label: ReferenceSummary.of_draws(each, effective) for label, each in values.items()
+    }
     warning = Finding(
         "warning",
         "The reference is an estimate, not exact. Its own error is allowed for, but a fault that "
         "it shares with the draws cannot be seen.",
     )
-    standard = Standard(
+    prepared = PreparedReference(
         f"an independent estimate by {sampled.method}, worth {effective:,.0f} draws",
-        {label: each for label, each in yardsticks.items() if not each.fixed},
+        {label: each for label, each in reference_summaries.items() if not each.fixed},
         findings=(warning,),
     )
-    return with_joint(standard, density, scope, points, effective)
+    return with_joint(prepared, density, scope, points, effective)
 
 
 def _confirmed(integrand: Integrand, found: Found, rng: np.random.Generator) -> Sampled:
@@ -92,17 +96,17 @@ def _confirmed(integrand: Integrand, found: Found, rng: np.random.Generator) -> 
 def _attempts(integrand: Integrand, found: Found, rng: np.random.Generator) -> Iterator[Sampled]:
     """The cheapest first. Weights correct a poor proposal, where SMC's moves may fall short."""
     target, path = integrand.target, integrand.path
-    if found.weighing:
-        yield from _resampled(integrand, found.weighing.proposal, rng)
+    if found.weighted:
+        yield from _resampled(integrand, found.weighted.proposal, rng)
     run = smc.temper(path, smc.REPLICATES, 2 * smc.particles_for(path), rng)
     if target.smooth:
         adapted = adapt(target, fit_proposal(run.cloud.scored(target)), rng, ROUNDS)
         yield from _resampled(integrand, adapted.proposal, rng)
-    if run.memory <= smc.LONGEST_MEMORY:
+    if run.autocorrelation <= smc.LARGEST_CORRELATION:
         points = np.concatenate(run.points)
         sides = (points > np.median(points, axis=0)).T.reshape(-1, *run.points.shape[:2])
-        memory = Memory(points[:, ~path.discrete], resampled=True)
-        effective = len(points) / float(memory.inflation(sides.astype(float)).factor.max())
+        autocorrelation = Autocorrelation(points[:, ~path.discrete], resampled=True)
+        effective = len(points) / float(autocorrelation.inflation(sides.astype(float)).factor.max())
         log_z, error = pooled(run.log_z)
         yield Sampled("SMC", points, effective, log_z, math.hypot(error, run.shared_error))
 

@@ -11,7 +11,7 @@ import numpy as np
 from bayescheck.checking.dependence import MOST_PAIRED, Dependence
 from bayescheck.checking.messages import listed
 from bayescheck.checking.references.handwritten import Reference
-from bayescheck.checking.references.reference_summary import Yardstick
+from bayescheck.checking.references.reference_summary import ReferenceSummary
 from bayescheck.checking.scope import DEAREST_POINT, LOG_DENSITY, Scope
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import NoEvidence, NoExactAnswer
@@ -27,14 +27,14 @@ MOST_SOLVED = 10
 
 
 @dataclass(frozen=True)
-class Standard:
+class PreparedReference:
     """`derived` holds the labels that get a smaller part of alpha than the parameters do.
 
     A "problem" among `findings` means that no fit can pass.
     """
 
     description: str
-    yardsticks: Mapping[str, Yardstick] = field(default_factory=dict)
+    reference_summaries: Mapping[str, ReferenceSummary] = field(default_factory=dict)
     marginals: Mapping[str, Any] = field(default_factory=dict)
     derived: frozenset[str] = frozenset()
     dependence: Dependence | None = None
@@ -42,23 +42,25 @@ class Standard:
     log_z_error: float = 0.0
     findings: tuple[Finding, ...] = ()
 
-    def saying(self, *findings: Finding) -> Standard:
+    def saying(self, *findings: Finding) -> PreparedReference:
         return replace(self, findings=(*self.findings, *findings))
 
 
-def from_exact(exact: ExactPosterior, scope: Scope, rng: np.random.Generator) -> Standard:
+def from_exact(exact: ExactPosterior, scope: Scope, rng: np.random.Generator) -> PreparedReference:
     density = exact.density
     marginals = {label: exact[label] for label in scope.free}
-    yardsticks = _yardsticks(marginals)
-    standard = Standard(f"the exact posterior ({exact.method})", yardsticks, marginals)
+    reference_summaries = _reference_summaries(marginals)
+    prepared = PreparedReference(
+        f"the exact posterior ({exact.method})", reference_summaries, marginals
+    )
     if len(scope.free) > 1 or scope.derived:
         count = reference_draws(density, exact.cost)
         points = exact.points(count, rng)
-        standard = with_joint(standard, density, scope, points, count, exact)
+        prepared = with_joint(prepared, density, scope, points, count, exact)
     try:
-        return replace(standard, log_z=exact.evidence.log_z, log_z_error=exact.evidence.error)
+        return replace(prepared, log_z=exact.evidence.log_z, log_z_error=exact.evidence.error)
     except NoEvidence, NoExactAnswer:
-        return standard
+        return prepared
 
 
 def from_handwritten(
@@ -67,15 +69,17 @@ def from_handwritten(
     marginals: Mapping[str, Any],
     scope: Scope,
     rng: np.random.Generator,
-) -> Standard:
+) -> PreparedReference:
     """`marginals` are those of `reference`, under the model's labels."""
     wanted = [*scope.free, *(scope.derived if scope.chosen else ())]
     if scope.chosen:
         marginals = {label: marginals[label] for label in wanted if label in marginals}
-    yardsticks = _yardsticks(marginals)
-    standard = Standard("the hand-written reference", yardsticks, marginals, log_z=reference.log_z)
+    reference_summaries = _reference_summaries(marginals)
+    prepared = PreparedReference(
+        "the hand-written reference", reference_summaries, marginals, log_z=reference.log_z
+    )
     if unchecked := [label for label in wanted if label not in marginals]:
-        standard = standard.saying(
+        prepared = prepared.saying(
             Finding(
                 "warning",
                 f"The reference leaves out {listed(unchecked)}, so the verdict does too.",
@@ -83,18 +87,22 @@ def from_handwritten(
             )
         )
     if len(marginals) < 2:
-        return standard
+        return prepared
     if reference.joint is None:
         remedy = "Give the Reference `joint=`, or make it with `from_grid`."
-        return standard.saying(
+        return prepared.saying(
             Finding("note", "The dependence between parameters was not checked.", remedy)
         )
     count = reference_draws(density)
     drawn = reference.joint(count, rng)
     whole = {name: each for name, each in drawn.items() if name not in marginals}
     values = dict(drawn) | density.labels.split(whole)
-    paired = {label: values[label] for label in _spread(list(yardsticks)) if label in values}
-    return replace(standard, dependence=Dependence(paired, yardsticks, count) if paired else None)
+    paired = {
+        label: values[label] for label in _spread(list(reference_summaries)) if label in values
+    }
+    return replace(
+        prepared, dependence=Dependence(paired, reference_summaries, count) if paired else None
+    )
 
 
 def reference_draws(density: Density, cost: float = 0.0) -> int:
@@ -106,15 +114,15 @@ def reference_draws(density: Density, cost: float = 0.0) -> int:
 
 
 def with_joint(
-    standard: Standard,
+    prepared: PreparedReference,
     density: Density,
     scope: Scope,
     points: Array,
     effective: float,
     exact: ExactPosterior | None = None,
-) -> Standard:
+) -> PreparedReference:
     """Adds what joint draws of the reference show: Deterministics, dependence, the log density."""
-    yardsticks, marginals = dict(standard.yardsticks), dict(standard.marginals)
+    reference_summaries, marginals = dict(prepared.reference_summaries), dict(prepared.marginals)
     for place, (label, values) in enumerate(_varying(density, points, scope.derived).items()):
         # Ties mean atoms, which draws describe as well, and so they do an estimated moment.
         if (
@@ -126,28 +134,32 @@ def with_joint(
             with suppress(NoExactAnswer):
                 if not hasattr(exact[label], "atoms"):
                     marginals[label] = exact[label]
-        yardsticks[label] = (
-            Yardstick.of_marginal(marginals[label])
+        reference_summaries[label] = (
+            ReferenceSummary.of_marginal(marginals[label])
             if label in marginals
-            else Yardstick.of_draws(values, effective)
+            else ReferenceSummary.of_draws(values, effective)
         )
     dependence = None
-    if len(standard.yardsticks) > 1:
-        paired = density.labels.values(_spread(list(standard.yardsticks)), points)
-        dependence = Dependence(paired, yardsticks, effective)
+    if len(prepared.reference_summaries) > 1:
+        paired = density.labels.values(_spread(list(prepared.reference_summaries)), points)
+        dependence = Dependence(paired, reference_summaries, effective)
     if len(scope.free) > 1 and scope.whole and density.cost < DEAREST_POINT:
         heights = density.log_density(points)
         if heights.std() > 1e-9 * (1 + abs(heights.mean())):
-            yardsticks[LOG_DENSITY] = Yardstick.of_draws(heights, effective)
+            reference_summaries[LOG_DENSITY] = ReferenceSummary.of_draws(heights, effective)
     derived = frozenset([LOG_DENSITY, *(() if scope.chosen else scope.derived)])
     return replace(
-        standard, yardsticks=yardsticks, marginals=marginals, derived=derived, dependence=dependence
+        prepared,
+        reference_summaries=reference_summaries,
+        marginals=marginals,
+        derived=derived,
+        dependence=dependence,
     ).saying(*_limits(scope))
 
 
-def _yardsticks(marginals: Mapping[str, Any]) -> dict[str, Yardstick]:
+def _reference_summaries(marginals: Mapping[str, Any]) -> dict[str, ReferenceSummary]:
     """None for an element that the model fixes, such as the zeros of a Cholesky factor."""
-    found = {label: Yardstick.of_marginal(each) for label, each in marginals.items()}
+    found = {label: ReferenceSummary.of_marginal(each) for label, each in marginals.items()}
     return {label: each for label, each in found.items() if not each.fixed}
 
 

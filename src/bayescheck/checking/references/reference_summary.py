@@ -28,7 +28,7 @@ HEAVIEST_KURTOSIS = 100
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class ReferenceSummary:
     """One scalar's reference.
 
     `below` is the mass at or under each of `cuts`. A cut is the quantile at one of `LEVELS`; in

@@ -8,8 +8,8 @@ import numpy as np
 
 from bayescheck.checking.messages import listed
 from bayescheck.checking.references.handwritten import Reference
-from bayescheck.checking.references.prepared import Standard
-from bayescheck.checking.references.reference_summary import Yardstick
+from bayescheck.checking.references.prepared import PreparedReference
+from bayescheck.checking.references.reference_summary import ReferenceSummary
 from bayescheck.core.errors import BayescheckError
 from bayescheck.core.findings import Finding
 from bayescheck.model.density import Density
@@ -46,24 +46,27 @@ def matched(density: Density, reference: Reference) -> dict[str, Any]:
     return found
 
 
-def vetted(
-    standard: Standard, exact: ExactPosterior, reference: Reference, marginals: Mapping[str, Any]
-) -> Standard:
-    """The exact `standard`, saying whether the hand-written reference agrees with it."""
+def validated(
+    prepared: PreparedReference,
+    exact: ExactPosterior,
+    reference: Reference,
+    marginals: Mapping[str, Any],
+) -> PreparedReference:
+    """The exact `prepared`, saying whether the hand-written reference agrees with it."""
     faults = [
         fault
         for label, marginal in marginals.items()
         if (fault := next(_differences(label, marginal, exact[label]), None))
     ]
-    findings = [*faults[:MOST_FINDINGS], *_evidence_differences(standard, reference)]
+    findings = [*faults[:MOST_FINDINGS], *_evidence_differences(prepared, reference)]
     if any(each.severity == "problem" for each in findings):
-        return standard.saying(*findings)
-    description = f"{standard.description}, which the hand-written reference confirms"
-    return replace(standard, description=description).saying(*findings)
+        return prepared.saying(*findings)
+    description = f"{prepared.description}, which the hand-written reference confirms"
+    return replace(prepared, description=description).saying(*findings)
 
 
 def _differences(label: str, marginal: Any, exact: Any) -> Iterator[Finding]:
-    truth = Yardstick.of_marginal(exact)
+    truth = ReferenceSummary.of_marginal(exact)
     with np.errstate(all="ignore"):
         moments = (("mean", marginal.mean(), truth.mean), ("sd", marginal.std(), truth.sd))
     for name, given, right in moments:
@@ -86,14 +89,14 @@ def _differences(label: str, marginal: Any, exact: Any) -> Iterator[Finding]:
         yield Finding("problem", message, _REMEDY, _CAUSE, label, size)
 
 
-def _evidence_differences(standard: Standard, reference: Reference) -> Iterator[Finding]:
-    if reference.log_z is None or standard.log_z is None:
+def _evidence_differences(prepared: PreparedReference, reference: Reference) -> Iterator[Finding]:
+    if reference.log_z is None or prepared.log_z is None:
         return
-    if abs(reference.log_z - standard.log_z) <= LOG_Z_TOLERANCE + 5 * standard.log_z_error:
+    if abs(reference.log_z - prepared.log_z) <= LOG_Z_TOLERANCE + 5 * prepared.log_z_error:
         return
     message = (
         f"The hand-written reference has a log evidence of {reference.log_z:.4f}, but the exact "
-        f"one is {standard.log_z:.4f}."
+        f"one is {prepared.log_z:.4f}."
     )
     # Whoever tabulates a posterior may well drop its constants, and has claimed no evidence.
     yield Finding(

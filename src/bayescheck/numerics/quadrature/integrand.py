@@ -77,7 +77,7 @@ class Integrand:
 
 @dataclass
 class Budget:
-    """Seconds of work, reckoned from counts so that the outcome does not depend on the machine."""
+    """Seconds of work, estimated from counts so that the outcome does not depend on the machine."""
 
     seconds: float
     advance: Callable[[], None] = field(default=lambda: None)

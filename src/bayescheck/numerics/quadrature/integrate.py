@@ -19,7 +19,7 @@ from bayescheck.numerics.quadrature.integrand import (
     Unconfirmed,
 )
 from bayescheck.numerics.quadrature.lattice import NODE_SECONDS, Lattice, spread
-from bayescheck.numerics.quadrature.mode_search import Survey, surveyed
+from bayescheck.numerics.quadrature.mode_search import ModeSearch, search_modes
 from bayescheck.numerics.quadrature.panels import NODES, Nested, Panels
 
 MOST_DIMENSIONS = 6
@@ -30,7 +30,7 @@ LATTICE_SECONDS = {1: 0.05, 2: 0.5, 3: 3.0}
 PANEL_SECONDS = 7.0
 MOST_LATTICES = 14
 # Work this small is spent freely, on tails deeper than the tolerance asks for.
-TRIFLE = 0.05
+NEGLIGIBLE_SECONDS = 0.05
 FOR_A_PROFILE, FOR_A_PROFILE_BY_PANELS = 60.0, 2.0
 
 
@@ -39,7 +39,7 @@ class Integral:
     """`fine` is the rule that gave `log_total`, and `coarse` the one that confirmed it."""
 
     integrand: Integrand
-    survey: Survey
+    search: ModeSearch
     tolerance: float
     fine: Rule
     coarse: Rule
@@ -54,7 +54,7 @@ class Integral:
     def chart(self) -> Chart:
         if isinstance(self.fine, Lattice):
             return self.fine.chart
-        return Chart.around(self.survey.modes, np.arange(self.integrand.size))
+        return Chart.around(self.search.modes, np.arange(self.integrand.size))
 
     def profile(self, coordinate: int) -> Profile:
         """The marginal of one coordinate, from a rule that has that coordinate outermost."""
@@ -72,14 +72,14 @@ class Integral:
             if integrand.size > 2:
                 # Past this, weighted Sobol points give the marginal sooner.
                 budget = Budget(FOR_A_PROFILE_BY_PANELS)
-            nested = Nested(integrand, self.survey.modes, order, self.tolerance, 1.0, budget)
+            nested = Nested(integrand, self.search.modes, order, self.tolerance, 1.0, budget)
             return nested.run(self.log_total).profile
         assert isinstance(self.fine, Lattice) and isinstance(self.coarse, Lattice)
         if integrand.size == 1:
             return _own_profile(integrand, self.fine)
         order = np.append(coordinate, np.delete(np.arange(integrand.size), coordinate))
-        chart = _fitted_chart(integrand, self.survey.modes, order, self.tolerance)
-        cheap = _seconds(integrand, self.fine) < TRIFLE
+        chart = _fitted_chart(integrand, self.search.modes, order, self.tolerance)
+        cheap = _seconds(integrand, self.fine) < NEGLIGIBLE_SECONDS
         # Interpolation needs a finer step than summation does, but only along the first axis.
         closer = 3.0 if cheap else 1.5
         first = replace(chart.axes[0], scales=chart.axes[0].scales / closer)
@@ -100,7 +100,7 @@ def _own_profile(integrand: Integrand, lattice: Lattice) -> Profile:
         points, log_cells = chart.to_points(t[:, None])
         return integrand.log_density(points) + log_cells
 
-    if _seconds(integrand, lattice) > TRIFLE / 10:
+    if _seconds(integrand, lattice) > NEGLIGIBLE_SECONDS / 10:
         return lattice.profile()
     t = lattice.t[np.isfinite(lattice.log_weights), 0]
     edges = np.arange(t.min() - 8, t.max() + 8, lattice.step)
@@ -108,11 +108,11 @@ def _own_profile(integrand: Integrand, lattice: Lattice) -> Profile:
 
 
 def integrate(
-    integrand: Integrand, tolerance: float, budget: Budget, survey: Survey | None = None
+    integrand: Integrand, tolerance: float, budget: Budget, search: ModeSearch | None = None
 ) -> Integral:
     """Raises `Unconfirmed` unless two rules agree on the log integral to within `tolerance`."""
-    survey = survey or surveyed(integrand, tolerance, budget)
-    rounding = integrand.rounding(survey.modes[0].point) + _coordinate_rounding(survey)
+    search = search or search_modes(integrand, tolerance, budget)
+    rounding = integrand.rounding(search.modes[0].point) + _coordinate_rounding(search)
     tolerance = max(tolerance, 4 * rounding)
     if tolerance > 0.05:
         raise Unconfirmed("rounding leaves too few digits of the log density")
@@ -120,14 +120,14 @@ def integrate(
     allowance = LATTICE_SECONDS.get(integrand.size, math.inf)
     allowance = max(allowance, 40 * 12**integrand.size * integrand.cost)
     share = Budget(min(allowance, budget.seconds * (0.7 if has_panels else 1)), budget.advance)
-    before, guess, lost = share.seconds, survey.modes[0].log_mass, 0.0
+    before, guess, lost = share.seconds, search.modes[0].log_mass, 0.0
     rough: Lattice | None = None
     try:
-        for coarse, fine, error in _lattices(integrand, survey, tolerance, share):
+        for coarse, fine, error in _lattices(integrand, search, tolerance, share):
             guess, lost = fine.log_total, float(fine.weights[fine.at_cliff].sum())
             rough = fine
             if error <= tolerance - rounding:
-                return Integral(integrand, survey, tolerance, fine, coarse, error + rounding)
+                return Integral(integrand, search, tolerance, fine, coarse, error + rounding)
     except Unbounded:
         raise
     except Unconfirmed:
@@ -136,30 +136,30 @@ def integrate(
     budget.spend(before - share.seconds)
     if not has_panels:
         raise Unconfirmed(f"the density is not smooth enough for {integrand.size} dimensions")
-    survey = survey if rough is None else _recentred(survey, rough)
-    return _by_panels(integrand, survey, tolerance, rounding + lost, guess, budget)
+    search = search if rough is None else _recentred(search, rough)
+    return _by_panels(integrand, search, tolerance, rounding + lost, guess, budget)
 
 
-def _recentred(survey: Survey, lattice: Lattice) -> Survey:
-    """Climbs that stalled along one wall are no modes; the mass's own moments replace them."""
+def _recentred(search: ModeSearch, lattice: Lattice) -> ModeSearch:
+    """Points that stalled along one wall are no modes; the mass's own moments replace them."""
     weights, points = lattice.weights, lattice.points
     if (
-        sum(mode.walled for mode in survey.modes) < 2
+        sum(mode.walled for mode in search.modes) < 2
         or 1 / (weights @ weights) < 5 * points.shape[1]
     ):
-        return survey
+        return search
     centre = weights @ points
     root = np.linalg.qr((points - centre) * np.sqrt(weights)[:, None], mode="r").T
-    whole = Mode(centre, survey.modes[0].log_density, root)
+    whole = Mode(centre, search.modes[0].log_density, root)
     if not abs(whole.log_mass - lattice.log_total) < 1.5 * len(centre):
-        return survey
-    apart = [m for m in survey.modes if not m.walled or whole.distances(m.point[None])[0] > 6]
-    return replace(survey, modes=[whole, *apart])
+        return search
+    apart = [m for m in search.modes if not m.walled or whole.distances(m.point[None])[0] > 6]
+    return replace(search, modes=[whole, *apart])
 
 
-def _coordinate_rounding(survey: Survey) -> float:
+def _coordinate_rounding(search: ModeSearch) -> float:
     """The error from a posterior so narrow that the spacing of floats shows in it."""
-    mode = survey.modes[0]
+    mode = search.modes[0]
     return float(np.abs(np.linalg.inv(mode.root)).sum(axis=0) @ np.spacing(np.abs(mode.point)))
 
 
@@ -203,19 +203,19 @@ def _fitted_chart(integrand: Integrand, modes: list[Mode], order: Array, toleran
 
 
 def _lattices(
-    integrand: Integrand, survey: Survey, tolerance: float, budget: Budget
+    integrand: Integrand, search: ModeSearch, tolerance: float, budget: Budget
 ) -> Iterator[tuple[Lattice, Lattice, float]]:
     """Ever finer pairs of lattices, with the error that their disagreement implies."""
-    size, modes = integrand.size, survey.modes
+    size, modes = integrand.size, search.modes
     chart = _fitted_chart(integrand, modes, np.arange(size), tolerance)
     step = _first_step(size, tolerance)
     ball = math.pi ** (size / 2) / math.gamma(size / 2 + 1) * (6 / step) ** size
     expected = ball * (integrand.cost + NODE_SECONDS * size)
     # Modes that overlap share their nodes.
     budget.require(expected * max(math.exp(min(chart.log_crowding(modes), 50)) / 3, 1))
-    neglect = _neglect(tolerance) * (1e-3 if expected < TRIFLE / 10 and size < 3 else 1)
+    neglect = _neglect(tolerance) * (1e-3 if expected < NEGLIGIBLE_SECONDS / 10 and size < 3 else 1)
     coarse = spread(
-        integrand, chart, step, _shift(size, step), _seeds(survey, chart, neglect), neglect, budget
+        integrand, chart, step, _shift(size, step), _seeds(search, chart, neglect), neglect, budget
     )
     earlier = math.inf
     for _ in range(MOST_LATTICES):
@@ -237,15 +237,15 @@ def _lattices(
         coarse, earlier = fine, gap
 
 
-def _seeds(survey: Survey, chart: Chart, neglect: float) -> Array:
+def _seeds(search: ModeSearch, chart: Chart, neglect: float) -> Array:
     around = [
         mode.point + np.concatenate([np.zeros((1, len(mode.point))), mode.root.T, -mode.root.T])
-        for mode in survey.modes
+        for mode in search.modes
     ]
-    cut = survey.modes[0].log_mass + math.log(neglect)
-    possible = np.flatnonzero(survey.heights > survey.modes[0].log_density - 200)[:4096]
-    t, log_cells = chart.from_points(survey.witnesses[possible])
-    seen = t[survey.heights[possible] + log_cells > cut]
+    cut = search.modes[0].log_mass + math.log(neglect)
+    possible = np.flatnonzero(search.heights > search.modes[0].log_density - 200)[:4096]
+    t, log_cells = chart.from_points(search.starts[possible])
+    seen = t[search.heights[possible] + log_cells > cut]
     return np.concatenate([chart.from_points(np.concatenate(around))[0], seen])
 
 
@@ -293,7 +293,7 @@ def _panel_order(integrand: Integrand) -> Array:
 
 def _by_panels(
     integrand: Integrand,
-    survey: Survey,
+    search: ModeSearch,
     tolerance: float,
     rounding: float,
     guess: float,
@@ -305,15 +305,15 @@ def _by_panels(
     # A first run that leaves no time for a second is stopped early.
     first = Budget(allowed := min(0.55 * budget.seconds, seconds), budget.advance)
     try:
-        coarse = Nested(integrand, survey.modes, order, target, 1.0, first).run(guess - 1)
+        coarse = Nested(integrand, search.modes, order, target, 1.0, first).run(guess - 1)
     finally:
         budget.seconds -= allowed - first.seconds
     budget.seconds = min(budget.seconds, 2 * seconds)
     for stretch in (1.13, 0.93, 1.06):
-        fine = Nested(integrand, survey.modes, order, target, stretch, budget).run(coarse.log_total)
+        fine = Nested(integrand, search.modes, order, target, stretch, budget).run(coarse.log_total)
         gap = abs(fine.log_total - coarse.log_total)
         if 2 * gap + rounding <= tolerance:
             error = min(2 * gap + target + rounding, tolerance)
-            return Integral(integrand, survey, tolerance, fine, coarse, error)
+            return Integral(integrand, search, tolerance, fine, coarse, error)
         coarse, target = fine, max(target / 10, rounding)
     raise Unconfirmed("two quadratures with different panels did not agree")

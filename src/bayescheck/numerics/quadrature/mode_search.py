@@ -7,14 +7,14 @@ import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.numerics.modes import (
-    SECONDS_FOR_CLIMBS,
+    SECONDS_OPTIMISING,
     WIDEST,
     Mode,
-    climb_seconds,
-    climbed_from,
-    climbs,
     distinct,
     find_modes,
+    optimisation_seconds,
+    optimisations,
+    optimised_from,
 )
 from bayescheck.numerics.quadrature.breakpoints import crossings
 from bayescheck.numerics.quadrature.integrand import (
@@ -34,23 +34,25 @@ MOST_MODES_ON_A_LATTICE = 12
 
 
 @dataclass(frozen=True)
-class Survey:
-    """`witnesses` are points at which the log density was seen to be `heights`."""
+class ModeSearch:
+    """`starts` are points at which the log density was seen to be `heights`."""
 
     modes: list[Mode]
-    witnesses: Array
+    starts: Array
     heights: Array
 
 
-def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
+def search_modes(integrand: Integrand, tolerance: float, budget: Budget) -> ModeSearch:
     """Raises `Unconfirmed` as soon as it sees more modes than the quadrature could take."""
     log_density, cost = integrand.log_density, integrand.cost
     budget.require(integrand.searched * cost - 1.0)
     starts = integrand.starts(integrand.searched)
     heights = log_density(starts)
-    # A search that was paid for in full gets a cheap density's number of climbs too.
-    nominal = min(cost, SECONDS_FOR_CLIMBS / integrand.searched)
-    budget.require(climbs(integrand.size, nominal) * climb_seconds(integrand.size, cost) - 10.0)
+    # A search that was paid for in full gets a cheap density's number of optimisations too.
+    nominal = min(cost, SECONDS_OPTIMISING / integrand.searched)
+    budget.require(
+        optimisations(integrand.size, nominal) * optimisation_seconds(integrand.size, cost) - 10.0
+    )
     modes = find_modes(
         log_density, starts, cost=nominal, values=heights, only_one=integrand.concave
     )
@@ -73,7 +75,7 @@ def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
         for mode in _modes_of(component, starts, cost)
         if mode.log_mass > lowest
     ]
-    modes += climbed_from(log_density, hints)
+    modes += optimised_from(log_density, hints)
     if not modes:
         raise Unconfirmed(
             "the density is zero wherever it was tried, so the data may be impossible"
@@ -83,7 +85,7 @@ def surveyed(integrand: Integrand, tolerance: float, budget: Budget) -> Survey:
     modes = distinct([_measured(integrand, mode, starts) for mode in modes])
     # A component can shape the density without making a peak in it, as a wide one under a narrow.
     modes += [hint for hint in hints if _is_new(hint, modes)]
-    return Survey(modes, starts, heights)
+    return ModeSearch(modes, starts, heights)
 
 
 def _by_surrogates(integrand: Integrand, budget: Budget) -> list[Mode]:
@@ -94,8 +96,8 @@ def _by_surrogates(integrand: Integrand, budget: Budget) -> list[Mode]:
         for each in integrand.surrogates
         for mode in find_modes(each.log_density, starts, cost=each.cost)
     ]
-    budget.require((len(hints) - 3) * climb_seconds(integrand.size, integrand.cost))
-    return climbed_from(integrand.log_density, hints)
+    budget.require((len(hints) - 3) * optimisation_seconds(integrand.size, integrand.cost))
+    return optimised_from(integrand.log_density, hints)
 
 
 def _that_matter(modes: list[Mode], tolerance: float) -> list[Mode]:

@@ -93,7 +93,7 @@ class Nested:
         self._ends_smoothly = len(uses) > 0 and not len(self._cuts[-1]) and len(self.modes) == 1
 
     def _shares_top(self, first: Mode, other: Mode) -> bool:
-        """Whether two climbs ended on one flat top, where cuts around both would only add nodes."""
+        """Whether two modes lie on one flat top, where cuts around both would only add nodes."""
         if abs(first.log_density - other.log_density) > FLAT:
             return False
         between = self.integrand.log_density(np.linspace(first.point, other.point, 33))

@@ -17,7 +17,7 @@ SLIGHT = 1e-9
 
 
 @dataclass(frozen=True)
-class Sweep:
+class SinglePeakRule:
     """A trapezoidal rule. `outer` and `log_outer` place and bound the mass that it leaves out."""
 
     nodes: Array
@@ -46,7 +46,9 @@ class Sweep:
         return np.interp(at, places, self.nodes)
 
 
-def swept(log_density: LogDensity, scan: Array, rounding: Callable[[Array], float]) -> Sweep | None:
+def single_peak_rule(
+    log_density: LogDensity, scan: Array, rounding: Callable[[Array], float]
+) -> SinglePeakRule | None:
     """`scan` is sorted, reaches far into both tails, and is fine enough to show a second peak."""
     heights = log_density(scan[:, None])
     if not _one_peak(heights):
@@ -81,7 +83,7 @@ def _one_peak(heights: Array) -> bool:
 
 def _confirmed(
     nodes: Array, values: Array, error: float, scan: Array, heights: Array
-) -> Sweep | None:
+) -> SinglePeakRule | None:
     shares, step = np.exp(values - values.max()), (nodes[-1] - nodes[0]) / (len(nodes) - 1)
     weights = shares / shares.sum()
     log_total = float(values.max() + np.log(shares.sum() * step))
@@ -102,4 +104,6 @@ def _confirmed(
     if max(ends, missing) > AGREEMENT:
         return None
     matters = log_outer > -1500
-    return Sweep(nodes, weights, log_total, error + missing, outer[matters], log_outer[matters])
+    return SinglePeakRule(
+        nodes, weights, log_total, error + missing, outer[matters], log_outer[matters]
+    )

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bayescheck.checking.check_result import Check
-from bayescheck.checking.references.reference_summary import Yardstick
+from bayescheck.checking.references.reference_summary import ReferenceSummary
 from bayescheck.checking.scalar_comparison import MarginalTest
 from bayescheck.checking.scope import LOG_DENSITY
 from bayescheck.core.arrays import Array
@@ -37,7 +37,7 @@ def _labels(result: Check, var_names: str | Sequence[str] | None, most: int) -> 
     """Those asked for; or else the worst that fit, in the model's order."""
     tested = [
         label
-        for label in result.standard.yardsticks
+        for label in result.prepared.reference_summaries
         if label != LOG_DENSITY and any(_tests(result, label))
     ]
     if var_names is None:
@@ -65,14 +65,14 @@ def _colour(place: int) -> str:
 
 
 def _density(result: Check, label: str, ax: Axes) -> None:
-    truth = result.standard.yardsticks[label]
+    truth = result.prepared.reference_summaries[label]
     tests = list(_tests(result, label))
     edges = _edges(truth, [test.values for test, _ in tests])
     for test, style in tests:
         heights = np.histogram(test.values, edges)[0] / test.values.size / np.diff(edges)
         ax.stairs(heights, edges, fill=True, alpha=0.15, color=style["color"])
         ax.stairs(heights, edges, **style)
-    marginal = result.standard.marginals.get(label)
+    marginal = result.prepared.marginals.get(label)
     name = "exact" if result.exact else "reference"
     if truth.discrete or marginal is None:
         cdf = marginal.cdf(np.floor(edges)) if marginal else _sampled_cdf(truth, edges)
@@ -88,11 +88,11 @@ def _density(result: Check, label: str, ax: Axes) -> None:
     ax.set(xlabel=plain(label), ylabel="probability" if truth.discrete else "density")
 
 
-def _sampled_cdf(truth: Yardstick, x: Array) -> Array:
+def _sampled_cdf(truth: ReferenceSummary, x: Array) -> Array:
     return np.interp(np.floor(x) + 1e-6 if truth.discrete else x, truth.cuts, truth.below)
 
 
-def _edges(truth: Yardstick, draws: Sequence[Array]) -> Array:
+def _edges(truth: ReferenceSummary, draws: Sequence[Array]) -> Array:
     """Bins over both the reference and the draws, less any long thin tail."""
     levels = [0.002, 0.05, 0.95, 0.998]
     marks = np.array([[truth.quantile(each) for each in levels]])
@@ -110,8 +110,8 @@ def _edges(truth: Yardstick, draws: Sequence[Array]) -> Array:
 
 
 def _ecdf(result: Check, label: str, ax: Axes) -> None:
-    order = np.argsort(result.standard.yardsticks[label].below)
-    truth = result.standard.yardsticks[label].below[order]
+    order = np.argsort(result.prepared.reference_summaries[label].below)
+    truth = result.prepared.reference_summaries[label].below[order]
     x = np.concatenate([[0], truth, [1]])
     for test, style in _tests(result, label):
         seen, low, high = (
@@ -125,7 +125,7 @@ def _ecdf(result: Check, label: str, ax: Axes) -> None:
 
 def _convergence(result: Check, label: str, ax: Axes) -> None:
     """The largest error of the ECDF: unlike that of a mean, it never passes through zero."""
-    truth = result.standard.yardsticks[label]
+    truth = result.prepared.reference_summaries[label]
     counts = np.array([1])
     for test, style in _tests(result, label):
         in_turn = test.values.T.ravel()
@@ -153,7 +153,7 @@ def _evidence(result: Check, ax: Axes) -> Axes:
             method = "" if found.method == name else f"\n({found.method})"
             names.append(plain(name) + method + ("" if found.reliable else "\nunreliable"))
     name = "exact" if result.exact else "reference"
-    ax.axvline(result.standard.log_z or 0.0, color=EXACT, label=name)
+    ax.axvline(result.prepared.log_z or 0.0, color=EXACT, label=name)
     ax.set_yticks(range(len(names)), names, fontsize="small")
     ax.set(xlabel="log evidence, with two errors each way", ylim=(len(names) - 0.5, -0.5))
     ax.xaxis.set_major_locator(MaxNLocator(5))

@@ -17,7 +17,7 @@ from bayescheck.expr.program import Program
 from bayescheck.expr.shrinking import selected
 from bayescheck.expr.structure import Dependence
 from bayescheck.marginalize.affine import Affine
-from bayescheck.marginalize.eliminator import Layer, marks
+from bayescheck.marginalize.eliminator import Eliminator, marks
 from bayescheck.marginalize.enumeration import Enumeration
 from bayescheck.marginalize.gaussian import Gaussian
 from bayescheck.marginalize.groups import Groups
@@ -29,14 +29,14 @@ NORMAL_REACH = 5.5
 
 @dataclass(frozen=True)
 class Conditional:
-    """Each element of the flat `node` uses one group, `groups[i][element]`, of each `layers[i]`.
+    """Each element of the flat `node` uses the group `groups[i][element]` of `eliminators[i]`.
 
-    Layers are outermost first. Only the last may be continuous and span the line of a table.
+    Eliminators are outermost first. Only the last may be continuous and span the line of a table.
     """
 
     solution: Solution
     node: Node
-    layers: tuple[Layer, ...]
+    eliminators: tuple[Eliminator, ...]
     groups: tuple[Array, ...]
 
     def only(self, rows: Array) -> Conditional:
@@ -47,7 +47,7 @@ class Conditional:
 
     @cached_property
     def _gaussian(self) -> _ThroughBlock | None:
-        last = self.layers[-1] if self.layers else None
+        last = self.eliminators[-1] if self.eliminators else None
         return _ThroughBlock(last, self.node) if isinstance(last, Gaussian) else None
 
     @cached_property
@@ -68,7 +68,7 @@ class Conditional:
     @property
     def lines(self) -> int:
         """How many of the grid's first axes are even steps through a continuous parameter."""
-        last = self.layers[-1] if self.layers else None
+        last = self.eliminators[-1] if self.eliminators else None
         return last.width if isinstance(last, Groups) else int(isinstance(last, Gaussian))
 
     @property
@@ -77,14 +77,14 @@ class Conditional:
 
     @property
     def feasible(self) -> bool:
-        if any(isinstance(each, Gaussian) for each in self.layers[:-1]):
+        if any(isinstance(each, Gaussian) for each in self.eliminators[:-1]):
             return False
         compared = self._gaussian is not None and self._gaussian.strict is not None
-        if self.layers and len(self.branches.jumps) > compared:
+        if self.eliminators and len(self.branches.jumps) > compared:
             return False
         if self.lines and black_boxes(self.node, self.solution.density.discrete):
             return False
-        barren = [each for each in self.layers if each in self.solution.outer.plan.barren]
+        barren = [each for each in self.eliminators if each in self.solution.outer.plan.barren]
         if not all(self.solution.settled_barren[each] for each in barren):
             return False
         return (self._gaussian is None or self._gaussian.feasible) and self.footprint(1.0) < 2**25
@@ -92,13 +92,13 @@ class Conditional:
     def footprint(self, step: float) -> int:
         """About how many numbers one point takes."""
         size, count = self.solution.density.size + self.node.size, 1.0
-        for layer in self.layers:
-            if isinstance(layer, Enumeration):
-                count *= layer.states
-            elif isinstance(layer, Groups):
+        for eliminator in self.eliminators:
+            if isinstance(eliminator, Enumeration):
+                count *= eliminator.states
+            elif isinstance(eliminator, Groups):
                 count *= (
-                    16 / min(step if layer is self.layers[-1] else 1, layer.step)
-                ) ** layer.width
+                    16 / min(step if eliminator is self.eliminators[-1] else 1, eliminator.step)
+                ) ** eliminator.width
         if self._gaussian:
             size = int(size * 12 / step) + self._gaussian.affine.footprint
         return int(count * size)
@@ -110,19 +110,19 @@ class Conditional:
         """
         count, size = len(points), self.node.size
         placed, weights = self.solution.outer.widened(points), np.ones((size, count))
-        for layer, group in zip(self.layers, self.groups, strict=True):
-            if isinstance(layer, Gaussian):
+        for eliminator, group in zip(self.eliminators, self.groups, strict=True):
+            if isinstance(eliminator, Gaussian):
                 assert self._gaussian is not None
                 values, shares = self._gaussian(placed, step, depth)
                 weights = weights[:, None] * shares[:, None]
                 break
-            if isinstance(layer, Groups):
-                grid, shares = layer.expanded(
-                    placed, step if layer is self.layers[-1] else 1, depth
+            if isinstance(eliminator, Groups):
+                grid, shares = eliminator.expanded(
+                    placed, step if eliminator is self.eliminators[-1] else 1, depth
                 )
             else:
-                assert isinstance(layer, Enumeration)
-                grid, shares = layer.expanded(placed)
+                assert isinstance(eliminator, Enumeration)
+                grid, shares = eliminator.expanded(placed)
             placed = grid.reshape(-1, grid.shape[-1])
             weights = (weights[:, None] * shares[:, group].swapaxes(0, 1)).reshape(size, -1)
         else:
@@ -143,11 +143,11 @@ class _ThroughBlock:
     Normal with the same mean and variance, which serves for moments alone.
     """
 
-    def __init__(self, layer: Gaussian, node: Node) -> None:
+    def __init__(self, eliminator: Gaussian, node: Node) -> None:
         self.strict: bool | None = None
-        if (found := _as_gap(node)) and layer.degrees([found[0]])[found[0]] == 1:
+        if (found := _as_gap(node)) and eliminator.degrees([found[0]])[found[0]] == 1:
             node, self.strict = found
-        degree, size = layer.degrees([node]), layer.pool.dependence.size
+        degree, size = eliminator.degrees([node]), eliminator.factor_graph.dependence.size
         self.is_affine = degree[node] <= 1
         frontier = (
             [node]
@@ -163,13 +163,13 @@ class _ThroughBlock:
             )
         )
         ends = size + np.cumsum([0, *(each.size for each in frontier)])
-        stand_ins = {
+        placeholders = {
             each: nodes.columns(slice(int(start), int(stop)), each.shape)
             for each, start, stop in zip(frontier, ends, ends[1:], strict=False)
         }
-        [rest] = substituted([node], stand_ins)
+        [rest] = substituted([node], placeholders)
         self.feasible = np.diff(Dependence(int(ends[-1]))(rest)[:, size:].indptr).max() <= 1
-        self.affine = Affine(layer, nodes.concat(frontier))
+        self.affine = Affine(eliminator, nodes.concat(frontier))
         self._rest = Program([rest])
 
     def __call__(self, points: Array, step: float, depth: float) -> tuple[Array, Array]:
@@ -201,22 +201,22 @@ def _as_gap(node: Node) -> tuple[Node, bool] | None:
 
 
 def conditionals(solution: Solution, node: Node) -> Iterator[tuple[Array, Conditional | None]]:
-    """The flat node's elements, by the layers they use; None where the grids cannot serve."""
-    layers = solution.layers
-    if not layers:
+    """The flat node's elements, by the eliminators they use; None where the grids cannot serve."""
+    eliminators = solution.eliminators
+    if not eliminators:
         yield np.arange(node.size), Conditional(solution, node, (), ())
         return
     uses = solution.outer.plan.rest.dependence(node)
-    counts, groups = np.zeros((2, len(layers), node.size), int)
-    for place in reversed(range(len(layers))):
-        touched = (uses @ layers[place].membership).tocsr()
+    counts, groups = np.zeros((2, len(eliminators), node.size), int)
+    for place in reversed(range(len(eliminators))):
+        touched = (uses @ eliminators[place].membership).tocsr()
         counts[place] = np.diff(touched.indptr)
         groups[place, counts[place] > 0] = touched.indices[touched.indptr[:-1][counts[place] > 0]]
-        uses = uses + touched @ layers[place].depends
+        uses = uses + touched @ eliminators[place].depends
     kinds, kind_of = np.unique(counts.clip(max=2), axis=1, return_inverse=True)
     for index, kind in enumerate(kinds.T):
         rows, used = np.flatnonzero(kind_of == index), np.flatnonzero(kind)
         part = node if len(rows) == node.size else selected(node, node.shape, rows)
-        own = tuple(layers[place] for place in used), tuple(groups[used][:, rows])
+        own = tuple(eliminators[place] for place in used), tuple(groups[used][:, rows])
         conditional = Conditional(solution, part, *own)
         yield rows, conditional if kind.max() < 2 and conditional.feasible else None

@@ -8,12 +8,12 @@ import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
+from bayescheck.core.moment_flaws import confirmed
 from bayescheck.expr import nodes
 from bayescheck.expr.nodes import Node
 from bayescheck.expr.program import Program
 from bayescheck.model.density import Density
 from bayescheck.model.translation.tracing import traced
-from bayescheck.solver.marginals.flaws import confirmed
 from bayescheck.solver.posterior import Posterior
 
 # Unlike any likely length of a parameter, so that indexing the wrong axis shows.

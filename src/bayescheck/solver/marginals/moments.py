@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayescheck.core.arrays import Array
+from bayescheck.core.moment_flaws import Flaw, packed
 from bayescheck.core.threads import in_chunks
 from bayescheck.expr.branches import Branches
 from bayescheck.expr.nodes import concat
@@ -19,7 +20,6 @@ from bayescheck.numerics.quadrature.integrand import Budget, Rule, Unconfirmed
 from bayescheck.numerics.quadrature.integrate import integrate
 from bayescheck.numerics.quadrature.lattice import Lattice
 from bayescheck.solver.marginals.conditional import Conditional
-from bayescheck.solver.marginals.flaws import Flaw, packed
 from bayescheck.solver.marginals.smoothness import black_boxes, is_plain
 
 # The share of a moment that may come from the edge of a rule; as much again may lie beyond.
@@ -47,7 +47,7 @@ class _Given:
     def __call__(self, points: Array) -> list[Array]:
         """Beside the two: the parts of E|x| and of the variance that lie at the end of a line."""
         chunk = max(2**20 // self._conditional.footprint(self.step), 1)
-        return in_chunks(self._moments, points, chunk, threaded=bool(self._conditional.layers))
+        return in_chunks(self._moments, points, chunk, threaded=bool(self._conditional.eliminators))
 
     def averaged(self, points: Array, weights: Array) -> tuple[Array, Array]:
         means, variances = self(points)[:2]
@@ -95,7 +95,7 @@ def _rule(conditional: Conditional) -> Rule:
 
 
 def _agree(one: Array, other: Array, sds: float) -> Array:
-    """Whether two reckonings of the means and sds, each (2, elements), are within `sds`."""
+    """Whether two computations of the means and sds, each (2, elements), are within `sds`."""
     return (np.abs(one - other) <= sds * one[1] + 1e-14 * np.abs(one[0])).all(axis=0)
 
 
@@ -104,7 +104,7 @@ def _line_step(conditional: Conditional) -> tuple[float, Array]:
     solution, lines = conditional.solution, conditional.lines
     if not lines or conditional.is_normal or is_plain(conditional.node, solution.density.discrete):
         return 0.9 if conditional.is_normal else 0.7, np.ones(conditional.node.size, bool)
-    last = conditional.layers[-1]
+    last = conditional.eliminators[-1]
     step = KINK_STEPS[lines] if conditional.branches.kinks else 0.7
     step = min(step, last.step) if isinstance(last, Groups) else step
     rows, shares = representatives(solution.rule.weights, NODES_CHECKED)
@@ -126,12 +126,12 @@ def _widened(conditional: Conditional) -> tuple[Conditional, Array]:
     rule, growing = conditional.solution.rule, np.zeros((2, conditional.node.size), bool)
     found = None
     for _ in range(MOST_WIDENINGS):
-        layers = tuple(
+        eliminators = tuple(
             copy(each) if isinstance(each, Enumeration) and each.windowed else each
-            for each in conditional.layers
+            for each in conditional.eliminators
         )
-        grown = [new.refine() for new in layers if new not in conditional.layers]
-        wider = replace(conditional, layers=layers)
+        grown = [new.refine() for new in eliminators if new not in conditional.eliminators]
+        wider = replace(conditional, eliminators=eliminators)
         if not any(grown) or wider.footprint(0.7) > 2**25:
             break
         rows, shares = representatives(rule.weights, NODES_CHECKED)
@@ -203,7 +203,7 @@ def _rays(conditional: Conditional, distances: Array) -> tuple[Array, Array]:
     integral = conditional.solution.integral
     assert integral is not None
     chart, size = integral.chart, integral.integrand.size
-    middle = chart.from_points(integral.survey.modes[0].point[None])[0]
+    middle = chart.from_points(integral.search.modes[0].point[None])[0]
     rays = np.vstack([np.diag(chart.rates), -np.diag(chart.rates)])[:, None] * distances[:, None]
     points, log_cells = chart.to_points(middle + rays.reshape(-1, size))
     return points, integral.integrand.log_density(points) + log_cells - integral.log_total
@@ -218,7 +218,7 @@ def _probed(conditional: Conditional, given: _Given, centre: Array, scale: Array
     if conditional.lines and not conditional.is_normal:
         return found
     points, shares = _rays(conditional, PROBES)
-    far = (shares < -120) & (shares > (-3000 if conditional.layers else -1e6))
+    far = (shares < -120) & (shares > (-3000 if conditional.eliminators else -1e6))
     if not far.any():
         return found
     means, variances = given(points[far])[:2]
@@ -262,7 +262,7 @@ def _confirmed(
     solution, sd = conditional.solution, result[1]
     integral, rule = solution.integral, _rule(conditional)
     assert integral is not None
-    slack = 10 if conditional.layers else 1
+    slack = 10 if conditional.eliminators else 1
     if isinstance(rule, Lattice):
         edge = (rule.fringe | rule.at_cliff)[rule.weights > 1e-300]
     else:
@@ -273,7 +273,7 @@ def _confirmed(
     # An edge many sds out belongs to a heavy tail, and far more lies beyond it than on it.
     heavy = at_edge > HEAVY_SDS**2 * sd**2 * weights[edge].sum()
     good = at_edge * np.where(heavy, 100, 1) <= 2 * slack * EDGE_SHARE * sd**2
-    if solution.outer.size > 1 and not conditional.layers:
+    if solution.outer.size > 1 and not conditional.eliminators:
         # Far out, a ridge can slip between the nodes, and the rule then ends with no edge to show.
         far = np.where(spreads > HEAVY_SDS * sd[:, None], spreads**2, 0.0) @ weights
         good &= far <= EDGE_SHARE * sd**2
@@ -339,15 +339,15 @@ def _rerun(
     tolerance = 1e-6 if plain.size <= 2 else 2e-5
     cost = 2 * plain.cost + 1e-8 * len(rows) + 1e-8 * conditional.footprint(given.step)
     integrand = replace(plain, log_density=tilted, cost=cost)
-    survey = None if afresh else solution.integral.survey
+    search = None if afresh else solution.integral.search
     if afresh:
         rays = _rays(conditional, np.append(np.arange(8.0), PROBES[:12]))[0]
-        starts = np.vstack([rays, solution.integral.survey.witnesses[:256]])
+        starts = np.vstack([rays, solution.integral.search.starts[:256]])
         integrand = replace(
             integrand, starts=lambda _: starts, searched=len(starts), concave=False, components=()
         )
     with suppress(Unconfirmed):
-        found = integrate(integrand, tolerance, Budget(SECONDS_FOR_A_RERUN), survey)
+        found = integrate(integrand, tolerance, Budget(SECONDS_FOR_A_RERUN), search)
         fine, coarse = untilted(found.fine), untilted(found.coarse)
         if power == 1:
             fine[1] = coarse[1] = scale + np.abs(fine[0] - centre)

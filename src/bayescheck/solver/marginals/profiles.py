@@ -28,7 +28,7 @@ def of_profile(conditional: Conditional, element: int, discrete: bool) -> Table 
     """For an element that is a function of one global parameter; otherwise None."""
     solution, node = conditional.solution, conditional.node
     outer = solution.outer
-    if conditional.layers or solution.integral is None:
+    if conditional.eliminators or solution.integral is None:
         return None
     node = selected(node, node.shape, np.array([element]))
     used = [0] if outer.size == 1 else outer.plan.rest.dependence(node)[:, outer.plan.outer].indices
@@ -38,7 +38,7 @@ def of_profile(conditional: Conditional, element: int, discrete: bool) -> Table 
         profile = solution.integral.profile(int(used[0]))
     except Unconfirmed:
         return None
-    program, mode = Program([node]), solution.integral.survey.modes[0].point
+    program, mode = Program([node]), solution.integral.search.modes[0].point
 
     def at(t: Array) -> Array:
         points = np.tile(mode, (len(t), 1))

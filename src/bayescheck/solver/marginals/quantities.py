@@ -9,6 +9,7 @@ import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import NoExactAnswer
+from bayescheck.core.moment_flaws import Flaw, packed
 from bayescheck.expr import nodes
 from bayescheck.expr.nodes import Node
 from bayescheck.expr.shrinking import selected
@@ -20,7 +21,6 @@ from bayescheck.numerics.quadrature.integrand import Budget, Unconfirmed
 from bayescheck.numerics.quadrature.integrate import integrate
 from bayescheck.solver.marginals import tables
 from bayescheck.solver.marginals.conditional import Conditional, conditionals
-from bayescheck.solver.marginals.flaws import Flaw, packed
 from bayescheck.solver.marginals.moments import moments
 from bayescheck.solver.marginals.poles import pole_orders
 from bayescheck.solver.marginals.profiles import of_profile
@@ -47,7 +47,7 @@ class Quantities:
     """Routes, in order: the solution's grids, a quadrature of what is read, quasi-random points.
 
     `solution` is that of `density` if it has been found already; `draws` gives exact points.
-    `direct` makes them from uniform numbers, for a posterior that no solution's layers can.
+    `direct` makes them from uniform numbers, for a posterior that no solution's eliminators can.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class Quantities:
 
         Each has at most `most` continuous parameters.
         """
-        if self._first is not None and all(each.is_discrete for each in self._first.layers):
+        if self._first is not None and all(each.is_discrete for each in self._first.eliminators):
             return
         parts: dict[tuple[int, ...], list[int]] = {}
         with suppress(TooEntangled):
@@ -147,7 +147,7 @@ class Quantities:
                     record(elements[rows[some]], _checked(route.only(some)))
         if len(elements := left()):
             first = self._first
-            layered = first is None or not all(each.is_discrete for each in first.layers)
+            layered = first is None or not all(each.is_discrete for each in first.eliminators)
             accuracy = LAYERED_ACCURACY if layered else ACCURACY
             seconds = PATIENT_SECONDS if patient else SECONDS_AMONG_MANY
             # Of a closed form more is expected, though its elements are integrated as groups.
@@ -163,7 +163,7 @@ class Quantities:
 
         def enter(rows: Array, route: Conditional | None, chosen: Array) -> None:
             # Elements that need the same grids share them; others are made only when asked for.
-            shared = route is not None and route.layers
+            shared = route is not None and route.eliminators
             together = max(TABLES_AT_ONCE, self.density.size // 4) if shared else 8
             for some in _batches(len(rows), max(together, len(rows) // TABLES_AT_ONCE)):
                 batch = _Batch(self, node, rows[some], route, chosen[some], whole)

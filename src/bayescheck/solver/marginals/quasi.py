@@ -13,15 +13,15 @@ import numpy as np
 from scipy import interpolate, special
 
 from bayescheck.core.arrays import Array
+from bayescheck.core.moment_flaws import Flaw, packed
 from bayescheck.expr.nodes import Node
 from bayescheck.expr.program import Program
-from bayescheck.marginalize.eliminator import Layer
+from bayescheck.marginalize.eliminator import Eliminator
 from bayescheck.marginalize.enumeration import Enumeration
 from bayescheck.marginalize.gaussian import Gaussian
 from bayescheck.marginalize.groups import Groups
 from bayescheck.model.density import Density
 from bayescheck.numerics.quadrature.rejection import sobol
-from bayescheck.solver.marginals.flaws import Flaw, packed
 from bayescheck.solver.solve import Solution
 
 REPLICATES = 8
@@ -63,9 +63,9 @@ def _repeated(points: Array, uniform: Array) -> Array:
     return points.repeat(len(uniform) // len(points), axis=0)
 
 
-def _normal(layer: Gaussian, places: Array, points: Array, uniform: Array) -> Array:
-    centres, factors = layer.centred(points)
-    units = layer.basis.matrix.tocsr()[places].toarray().T
+def _normal(eliminator: Gaussian, places: Array, points: Array, uniform: Array) -> Array:
+    centres, factors = eliminator.centred(points)
+    units = eliminator.basis.matrix.tocsr()[places].toarray().T
     white = factors.whiten(np.broadcast_to(units, (len(points), *units.shape)).copy())
     if uniform.shape[1] == 1:
         roots = np.linalg.norm(white, axis=1, keepdims=True)
@@ -74,7 +74,7 @@ def _normal(layer: Gaussian, places: Array, points: Array, uniform: Array) -> Ar
         roots *= np.sign(np.diagonal(roots, axis1=1, axis2=2))[..., None]
     offsets = special.ndtri(uniform).reshape(len(points), -1, uniform.shape[1]) @ roots
     filled = _repeated(centres, uniform)
-    filled[:, layer.columns[places]] += offsets.reshape(len(uniform), -1)
+    filled[:, eliminator.columns[places]] += offsets.reshape(len(uniform), -1)
     return filled
 
 
@@ -87,12 +87,12 @@ def _stacked(masses: Array, uniform: Array) -> tuple[Array, Array]:
     return below.ravel(), uniform.reshape(count, -1, uniform.shape[1]) + offsets.swapaxes(1, 2)
 
 
-def _discrete(layer: Enumeration, groups: Array, points: Array, uniform: Array) -> Array:
-    placed, shares = layer.expanded(points)
+def _discrete(eliminator: Enumeration, groups: Array, points: Array, uniform: Array) -> Array:
+    placed, shares = eliminator.expanded(points)
     below, levels = _stacked(shares[:, groups].T, uniform)
     states = (np.searchsorted(below, levels) - 1) % (len(shares) + 1)
     states = states.reshape(len(uniform), -1).clip(max=len(shares) - 1)
-    filled, columns = _repeated(points, uniform), layer.members[groups]
+    filled, columns = _repeated(points, uniform), eliminator.members[groups]
     filled[:, columns] = placed[:, 0][states[..., None], columns]
     return filled
 
@@ -117,9 +117,9 @@ def _fine_masses(shares: Array, width: int, factor: int) -> Array:
     return masses
 
 
-def _continuous(layer: Groups, groups: Array, points: Array, uniform: Array) -> Array:
-    placed, shares = layer.expanded(points, GROUP_STEP, 1.5)
-    columns = layer.members[groups, 0]
+def _continuous(eliminator: Groups, groups: Array, points: Array, uniform: Array) -> Array:
+    placed, shares = eliminator.expanded(points, GROUP_STEP, 1.5)
+    columns = eliminator.members[groups, 0]
     below, levels = _stacked(_fine_masses(shares[:, groups].T, 1, 8), uniform)
     edges = np.moveaxis(placed[:, :, columns], 0, -1) @ _upsampling(len(shares), 8)[0]
     filled = _repeated(points, uniform)
@@ -127,10 +127,10 @@ def _continuous(layer: Groups, groups: Array, points: Array, uniform: Array) -> 
     return filled
 
 
-def _pairs(layer: Groups, groups: Array, points: Array, uniform: Array) -> Array:
+def _pairs(eliminator: Groups, groups: Array, points: Array, uniform: Array) -> Array:
     """The grid's first axis by its marginal, and then the second given the first."""
-    placed, shares = layer.expanded(points, 1.5 * GROUP_STEP, 0.5)
-    side, columns = math.isqrt(len(shares)), layer.members[groups]
+    placed, shares = eliminator.expanded(points, 1.5 * GROUP_STEP, 0.5)
+    side, columns = math.isqrt(len(shares)), eliminator.members[groups]
     masses = _fine_masses(shares[:, groups].T.reshape(len(points), -1, side, side), 2, 4)
     cells, first, second = masses.shape[-1], *np.split(uniform, 2, axis=1)
     below, levels = _stacked(masses.sum(axis=-1), first)
@@ -151,38 +151,47 @@ def _pairs(layer: Groups, groups: Array, points: Array, uniform: Array) -> Array
     return filled
 
 
-def _stage(layer: Layer, used: Array, apart: bool) -> Stage:
+def _stage(eliminator: Eliminator, used: Array, apart: bool) -> Stage:
     """With `apart`, no element needs two groups or two values of a block: all share dimensions."""
-    groups = np.flatnonzero(used @ layer.membership)
-    places = np.flatnonzero(used[layer.columns]) if isinstance(layer, Gaussian) else groups
+    groups = np.flatnonzero(used @ eliminator.membership)
+    places = (
+        np.flatnonzero(used[eliminator.columns]) if isinstance(eliminator, Gaussian) else groups
+    )
     count, dimensions = len(places), 1 if apart else len(places)
-    if isinstance(layer, Gaussian) and count <= MOST_JOINTLY_NORMAL * (1 + 3 * apart):
-        held = count * len(layer.columns)
-        cost = layer.cost + 1e-6 + held * (1e-8 + 1e-9 * dimensions)
-        return Stage(partial(_normal, layer, places), dimensions, cost, layer.footprint + held)
-    if isinstance(layer, Enumeration) and dimensions <= MOST_DIMENSIONS:
-        return Stage(partial(_discrete, layer, groups), dimensions, layer.cost, layer.footprint)
-    if isinstance(layer, Groups) and layer.width == 1 and dimensions <= MOST_DIMENSIONS:
-        cost, held = 3 * layer.cost + 1e-5 * count, 3 * layer.footprint + 400 * count
-        return Stage(partial(_continuous, layer, groups), dimensions, cost, held)
-    if isinstance(layer, Groups) and count <= MOST_PAIRS:
-        cost, held = 4 * layer.cost + 3e-4 * count, 4 * layer.footprint + 20_000 * count
-        return Stage(partial(_pairs, layer, groups), 2 * dimensions, cost, held)
-    return Stage.at_random(layer.drawn, 3 * layer.cost)
+    if isinstance(eliminator, Gaussian) and count <= MOST_JOINTLY_NORMAL * (1 + 3 * apart):
+        held = count * len(eliminator.columns)
+        cost = eliminator.cost + 1e-6 + held * (1e-8 + 1e-9 * dimensions)
+        return Stage(
+            partial(_normal, eliminator, places), dimensions, cost, eliminator.footprint + held
+        )
+    if isinstance(eliminator, Enumeration) and dimensions <= MOST_DIMENSIONS:
+        return Stage(
+            partial(_discrete, eliminator, groups),
+            dimensions,
+            eliminator.cost,
+            eliminator.footprint,
+        )
+    if isinstance(eliminator, Groups) and eliminator.width == 1 and dimensions <= MOST_DIMENSIONS:
+        cost, held = 3 * eliminator.cost + 1e-5 * count, 3 * eliminator.footprint + 400 * count
+        return Stage(partial(_continuous, eliminator, groups), dimensions, cost, held)
+    if isinstance(eliminator, Groups) and count <= MOST_PAIRS:
+        cost, held = 4 * eliminator.cost + 3e-4 * count, 4 * eliminator.footprint + 20_000 * count
+        return Stage(partial(_pairs, eliminator, groups), 2 * dimensions, cost, held)
+    return Stage.at_random(eliminator.drawn, 3 * eliminator.cost)
 
 
 def stages_for(solution: Solution, node: Node) -> list[Stage]:
-    """The layers that `node` needs, outermost first."""
+    """The eliminators that `node` needs, outermost first."""
     stages: list[Stage] = []
     uses = solution.outer.plan.rest.dependence(node)
     used = uses.sum(axis=0) > 0
-    for layer in reversed(solution.layers):
-        if len(groups := np.flatnonzero(used @ layer.membership)):
-            gaussian = isinstance(layer, Gaussian)
-            within = uses[:, layer.members[0]] if gaussian else uses @ layer.membership
+    for eliminator in reversed(solution.eliminators):
+        if len(groups := np.flatnonzero(used @ eliminator.membership)):
+            gaussian = isinstance(eliminator, Gaussian)
+            within = uses[:, eliminator.members[0]] if gaussian else uses @ eliminator.membership
             apart = not stages and np.diff(within.tocsr().indptr).max() == 1
-            stages.append(_stage(layer, used, apart))
-            used = used | (layer.depends[groups].sum(axis=0) > 0)
+            stages.append(_stage(eliminator, used, apart))
+            used = used | (eliminator.depends[groups].sum(axis=0) > 0)
     return stages[::-1]
 
 
@@ -273,7 +282,7 @@ class Quasi:
         if self._solution is None:
             return np.zeros((1, self._size)), np.ones(len(uniform))
         points, logs = self._solution.sampler.weighted(uniform)
-        # So far out, a layer's tables are slow work or have no digits.
+        # So far out, an eliminator's tables are slow work or have no digits.
         idle = ~(logs > (-40 if self._stages else -600))
         points[idle] = self._solution.rule.points[self._solution.rule.log_weights.argmax()]
         return self._solution.outer.widened(points), np.where(idle, 0.0, np.exp(logs))
