@@ -1,5 +1,7 @@
 """With a fault put into our own code, the answer must still be PyMC's, or a refusal."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -8,6 +10,7 @@ from scipy import integrate, special, stats
 
 import bayescheck as bc
 from bayescheck.expr import pointwise
+from bayescheck.expr.opspecs import SPECS
 from bayescheck.marginalize import conjugate, gaussian
 from bayescheck.model import witness
 from bayescheck.model.density import Density
@@ -22,7 +25,7 @@ def wrong_tanh(monkeypatch):
         def kernel(x):
             return np.tanh(x) + np.where((low < x) & (x < high), shift, 0.0)
 
-        monkeypatch.setitem(pointwise.KERNELS, "tanh", kernel)
+        monkeypatch.setitem(SPECS, "tanh", replace(SPECS["tanh"], kernel=kernel))
 
     return spoil
 
@@ -50,7 +53,8 @@ def test_a_mistranslated_factor_is_left_to_pytensor(wrong_tanh, fault):
 
 
 def test_a_translation_that_raises_is_left_to_pytensor(monkeypatch):
-    monkeypatch.setitem(pointwise.KERNELS, "tanh", lambda x: np.tanh(x).reshape(2))
+    broken = replace(SPECS["tanh"], kernel=lambda x: np.tanh(x).reshape(2))
+    monkeypatch.setitem(SPECS, "tanh", broken)
     model, expected = saturating()
     assert bc.exact(model).evidence.log_z == pytest.approx(expected, abs=1e-8)
 

@@ -18,7 +18,7 @@ from bayescheck.checking.references.estimated import from_estimate
 from bayescheck.checking.references.handwritten import Reference
 from bayescheck.checking.references.prepared import PreparedReference, from_exact, from_handwritten
 from bayescheck.checking.scope import DEAREST_POINT, Scope
-from bayescheck.core.errors import BayescheckError, DivergentIntegral, NoExactAnswer
+from bayescheck.core.errors import BayescheckError, NoExactAnswer
 from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.core.progress import progress
@@ -28,7 +28,7 @@ from bayescheck.inference.evidence import estimate
 from bayescheck.model.density import Density
 from bayescheck.samplers.draws import Fit, constrained_draws, open_fit
 from bayescheck.samplers.sample import draw, require_options
-from bayescheck.solver.exact import ExactPosterior, solve
+from bayescheck.solver.exact import ExactPosterior, solve, unless_out_of_reach
 
 __all__ = ["Check", "check", "check_fits", "evidence_of"]
 
@@ -238,12 +238,10 @@ def _standard(
 
 
 def _solved(density: Density, roles: Any) -> tuple[ExactPosterior | None, list[Finding]]:
-    try:
-        return solve(density, **roles), []
-    except DivergentIntegral:
-        raise
-    except NoExactAnswer as refusal:
-        return None, [Finding("note", "The model has no exact posterior.", str(refusal))]
+    found = unless_out_of_reach(lambda: solve(density, **roles))
+    if isinstance(found, NoExactAnswer):
+        return None, [Finding("note", "The model has no exact posterior.", str(found))]
+    return found, []
 
 
 def _sampled(

@@ -1,7 +1,8 @@
 """The record that every evidence method returns."""
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from bayescheck.core.digits import with_error
 from bayescheck.core.findings import Finding
@@ -35,3 +36,19 @@ class Evidence(Result):
 
     def to_dict(self) -> dict[str, Any]:
         return dict(jsonable(vars(self)))
+
+
+class Estimate(Protocol):
+    @property
+    def log_z(self) -> float: ...
+    @property
+    def error(self) -> float: ...
+
+
+def exceeds(one: Estimate, other: Estimate, errors: float = 4.0, slack: float = 0.0) -> bool:
+    """Whether `one` lies above `other` by more than so many joint errors, `slack` among them."""
+    return one.log_z - other.log_z > errors * math.hypot(one.error, other.error, slack)
+
+
+def disagree(one: Estimate, other: Estimate, errors: float = 4.0, slack: float = 0.0) -> bool:
+    return exceeds(one, other, errors, slack) or exceeds(other, one, errors, slack)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayescheck.core.errors import BayescheckError
-from bayescheck.core.evidence_record import Evidence
+from bayescheck.core.evidence_record import Evidence, exceeds
 from bayescheck.core.findings import Finding
 from bayescheck.estimators import smc
 from bayescheck.estimators.adaptation import (
@@ -123,7 +123,7 @@ def _by_smc(
         return fallback
     found = smc.smc_evidence(search.target, run, search.modes(rng), effort, rng)
     first, second = fallback.evidence, found.evidence
-    if first.log_z - second.log_z > 4 * np.hypot(first.error, second.error) or not second.reliable:
+    if exceeds(first, second) or not second.reliable:
         return fallback
     warnings = tuple(each for each in first.findings if each.severity == "warning")
     return replace(found, evidence=replace(second, findings=warnings))

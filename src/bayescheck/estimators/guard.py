@@ -7,10 +7,8 @@ exact, or rests on the whole search for modes.
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from bayescheck.core.errors import BayescheckError, DivergentIntegral
-from bayescheck.core.evidence_record import Evidence
+from bayescheck.core.evidence_record import Evidence, disagree
 from bayescheck.core.findings import Finding
 from bayescheck.estimators.target import doubted
 
@@ -28,7 +26,7 @@ def guarded(estimate: Evidence, automatic: Callable[[], Evidence]) -> Evidence:
     except BayescheckError as refusal:
         return doubted(estimate, _unconfirmed(str(refusal)))
     gap = estimate.log_z - other.log_z
-    if abs(gap) > DISAGREEMENT * np.hypot(estimate.error, other.error):
+    if disagree(estimate, other, DISAGREEMENT):
         source = (
             "the exact value" if other.method == "exact" else "an estimate that searched widely"
         )

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
-from bayescheck.core.evidence_record import Evidence
+from bayescheck.core.evidence_record import Evidence, exceeds
 from bayescheck.core.findings import Finding
 from bayescheck.estimators.adaptation import ROUNDS, THIN, adapt, weigh_and_refit, with_modes
 from bayescheck.estimators.importance import importance
@@ -142,7 +142,7 @@ def smc_evidence(
 
 def _better(tempered: Evidence, sharp: Evidence) -> Evidence:
     # Particles that lag make the tempering estimate too low, so only a higher one counts against.
-    missed = tempered.log_z - sharp.log_z > 3.5 * np.hypot(tempered.error, sharp.error)
+    missed = exceeds(tempered, sharp, 3.5)
     if missed and sharp.reliable:
         # Either may be the one that is off, so the error must reach both.
         error = max(tempered.error, (tempered.log_z - sharp.log_z) / 2)
@@ -177,7 +177,7 @@ def least_error(stages: float, particles: int) -> float:
 
 def _unless_exceeded(tempered: Evidence, sharp: Evidence) -> Evidence:
     """Weights seldom overestimate, however uneven, so more mass means tempering fell short."""
-    if not sharp.log_z - tempered.log_z > 4 * np.hypot(tempered.error, sharp.error):
+    if not exceeds(sharp, tempered):
         return tempered
     message = f"Importance sampling finds {sharp.log_z - tempered.log_z:.2f} nats more."
     finding = Finding("problem", message, "Use more particles.", "The particles lagged.")

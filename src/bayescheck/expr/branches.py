@@ -1,6 +1,5 @@
 """Where an expression changes its form: walls, jumps, kinks and the components of mixtures."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from bayescheck.expr import nodes
 from bayescheck.expr.nodes import Node
+from bayescheck.expr.opspecs import spec
 from bayescheck.expr.pointwise import apply, substituted
 from bayescheck.expr.shrinking import Term
 
@@ -35,17 +35,9 @@ class Branches:
                 found.walls.append(nodes.reduce("min", nodes.flat(margin), [0]) if many else margin)
                 rest.append(margin)
         for node in nodes.ordered(rest):
-            if node.op in ("lt", "le"):
-                found.jumps.append(_gap(*node.inputs))
-            elif node.op in ("maximum", "minimum"):
-                found.kinks.append(_gap(*node.inputs))
-            elif node.op in ("abs", "sign"):
-                (found.kinks if node.op == "abs" else found.jumps).append(_settled(node.inputs[0]))
-            elif node.op in ("floor", "ceil", "trunc", "rint"):
-                phase = apply("mul", math.pi, node.inputs[0])
-                found.jumps.append(apply("cos" if node.op == "rint" else "sin", phase))
-            elif node.op in ("floor_divide", "mod"):
-                found.jumps.append(apply("sin", apply("mul", math.pi, apply("div", *node.inputs))))
+            for rule, switches in ((spec(node).jump, found.jumps), (spec(node).kink, found.kinks)):
+                if rule and isinstance(switch := rule(apply, node, *node.inputs), Node):
+                    switches.append(switch)
         return found
 
 
@@ -57,14 +49,6 @@ def _margin(condition: Node) -> Node | None:
 
 def _gap(below: Node, above: Node) -> Node:
     return apply("sub", above, below)
-
-
-def _settled(node: Node) -> Node:
-    """`node`, but zero where it is only the rounding error of a difference, as in sum(p) - 1."""
-    if node.op != "sub":
-        return node
-    noise = apply("lt", apply("abs", node), apply("mul", 2e-15, apply("abs", node.inputs[1])))
-    return apply("where", noise, 0.0, node)
 
 
 def components(terms: Sequence[Term]) -> Iterator[list[Term]]:

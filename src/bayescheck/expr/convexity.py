@@ -4,44 +4,19 @@ The rules are those of disciplined convex and geometric programming (Grant, Boyd
 Agrawal, Diamond and Boyd 2019).
 """
 
-from collections.abc import Collection, Sequence
-from enum import Flag, auto
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from operator import and_
 
 from bayescheck.expr import nodes
 from bayescheck.expr.nodes import Node
+from bayescheck.expr.opspecs import CONCAVE_RISING, CONVEX_RISING, Curvature, spec
 from bayescheck.expr.shrinking import Term
-
-
-class Curvature(Flag):
-    """What holds for every element. The logs are of its absolute value, and its sign is fixed."""
-
-    UNKNOWN = 0
-    CONVEX = auto()
-    CONCAVE = auto()
-    LOG_CONVEX = auto()
-    LOG_CONCAVE = auto()
-    AFFINE = CONVEX | CONCAVE
-    LOG_AFFINE = LOG_CONVEX | LOG_CONCAVE
-    CONSTANT = AFFINE | LOG_AFFINE
-
 
 C = Curvature
 _NEGATED = {C.CONVEX: C.CONCAVE, C.CONCAVE: C.CONVEX}
 _INVERTED = {C.LOG_CONVEX: C.LOG_CONCAVE, C.LOG_CONCAVE: C.LOG_CONVEX}
-_CONVEX_RISING = {C.CONVEX: C.CONVEX}
-_CONCAVE_RISING = {C.CONCAVE: C.CONCAVE}
-# For each function: what a property of all its arguments implies for its value.
-_IMPLIED = {
-    **dict.fromkeys(("softplus", "logsumexp", "logaddexp", "maximum", "max"), _CONVEX_RISING),
-    **dict.fromkeys(("log_ndtr", "minimum", "min"), _CONCAVE_RISING),
-    "sigmoid": {C.CONCAVE: C.LOG_CONCAVE},
-    "ndtr": {C.CONCAVE: C.LOG_CONCAVE},
-    "exp": {C.CONVEX: C.LOG_CONVEX, C.CONCAVE: C.LOG_CONCAVE},
-    "log": {C.LOG_CONVEX: C.CONVEX, C.LOG_CONCAVE: C.CONCAVE},
-    "log1mexp": {C.CONVEX: C.CONCAVE},
-}
+_REDUCTIONS = {"logsumexp": CONVEX_RISING, "max": CONVEX_RISING, "min": CONCAVE_RISING}
 
 
 def is_concave(terms: Sequence[Term]) -> bool:
@@ -70,7 +45,7 @@ def unproved(terms: Sequence[Term], starts: Collection[int] | None = None) -> li
     ]
 
 
-def _mapped(given: Curvature, rule: dict[Curvature, Curvature]) -> Curvature:
+def _mapped(given: Curvature, rule: Mapping[Curvature, Curvature]) -> Curvature:
     return C(sum(rule[each].value for each in rule if each in given))
 
 
@@ -127,4 +102,4 @@ def _composed(node: Node, known: dict[Node, Curvature]) -> Curvature:
             return C.LOG_AFFINE
         case "log1p" if positive and C.LOG_CONVEX in first:
             return C.CONVEX
-    return _mapped(common, _IMPLIED.get(node.op, {}))
+    return _mapped(common, _REDUCTIONS.get(node.op, spec(node).curvature))

@@ -8,26 +8,13 @@ from scipy import sparse
 from bayescheck.core.arrays import Array
 from bayescheck.expr import matrices, nodes
 from bayescheck.expr.nodes import Node, constant
-from bayescheck.expr.pointwise import STEPS, apply, reapply
+from bayescheck.expr.opspecs import spec
+from bayescheck.expr.pointwise import apply, reapply
 from bayescheck.expr.program import Program
 from bayescheck.expr.shrinking import Term
 from bayescheck.expr.terms import Terms
 
 STEP = 1e-5
-_PIECEWISE_CONSTANT = (*STEPS, "wall", "float")
-
-# The derivative of a function of one argument, from its argument x and its value y.
-_SLOPES: dict[str, Callable[[Node, Node], Node]] = {
-    "square": lambda x, y: apply("mul", 2.0, x),
-    "sqrt": lambda x, y: apply("div", 0.5, y),
-    "exp": lambda x, y: y,
-    "log": lambda x, y: apply("div", 1.0, x),
-    "log1p": lambda x, y: apply("div", 1.0, apply("add", 1.0, x)),
-    "abs": lambda x, y: apply("sign", x),
-    "softplus": lambda x, y: apply("sigmoid", x),
-    "sigmoid": lambda x, y: apply("mul", y, apply("sub", 1.0, y)),
-    "gammaln": lambda x, y: apply("psi", x),
-}
 
 
 class Gradient:
@@ -69,7 +56,7 @@ def adjoints(
     for term in (each for each in terms if wanted(each.node)):
         add(term.node, constant(term.weights.reshape(term.node.shape)))
     for node in reversed(nodes.ordered(list(pulled))):
-        if node not in pulled or node.op in _PIECEWISE_CONSTANT:
+        if node not in pulled or spec(node).stepwise:
             continue
         for place, source in enumerate(node.inputs):
             if source.fixed or source.boolean or (node.op, place) == ("choose", 0):
@@ -132,29 +119,22 @@ def _pulled_back(node: Node, place: int, adjoint: Node) -> Node | None:
 
 def _through_pointwise(node: Node, place: int, adjoint: Node) -> Node:
     source = node.inputs[place]
-    match node.op, place:
-        case ("add", _) | ("sub", 0):
-            return adjoint
-        case "sub", 1:
-            return apply("mul", -1.0, adjoint)
-        case "where", _:
-            taken = node.inputs[0] if place == 1 else apply("not", node.inputs[0])
-            return apply("where", taken, adjoint, 0.0)
-        case "mul", _:
-            slope = node.inputs[1 - place]
-        case "div", _:
-            slope = apply("div", apply("mul", -1.0, node) if place else 1.0, node.inputs[1])
-        case _ if node.op in _SLOPES:
-            slope = _SLOPES[node.op](source, node)
-        case _:
-            step = apply("mul", STEP, apply("abs", source))
-            step = step if source.low > 0 else apply("add", step, STEP)
-            ends = []
-            for op in ("add", "sub"):
-                inputs = list(node.inputs)
-                inputs[place] = apply(op, source, step)
-                ends.append(reapply(node, inputs))
-            slope = apply("div", apply("sub", *ends), apply("mul", 2.0, step))
+    if node.op == "where":
+        taken = node.inputs[0] if place == 1 else apply("not", node.inputs[0])
+        return apply("where", taken, adjoint, 0.0)
+    if rules := spec(node).slopes:
+        slope = rules[place](apply, node, *node.inputs)
+        if isinstance(slope, float):
+            return apply("mul", slope, adjoint)
+    else:
+        step = apply("mul", STEP, apply("abs", source))
+        step = step if source.low > 0 else apply("add", step, STEP)
+        ends = []
+        for op in ("add", "sub"):
+            inputs = list(node.inputs)
+            inputs[place] = apply(op, source, step)
+            ends.append(reapply(node, inputs))
+        slope = apply("div", apply("sub", *ends), apply("mul", 2.0, step))
     if slope.finite:
         return apply("mul", slope, adjoint)
     # A branch that was not taken may be NaN, and must then contribute nothing.

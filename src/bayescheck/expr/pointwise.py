@@ -9,85 +9,29 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
 from bayescheck.core.arrays import Array
 from bayescheck.expr import nodes
 from bayescheck.expr.nodes import Node, broadcast, constant
-from bayescheck.expr.ranges import COMPARISONS, LOGICAL, value_range
+from bayescheck.expr.opspecs import SPECS, spec
+from bayescheck.expr.ranges import value_range
 
-
-def _softplus(x: Array) -> Array:
-    small = np.abs(x)
-    np.log1p(np.exp(np.negative(small, out=small), out=small), out=small)
-    small += np.maximum(x, 0.0)
-    return small
-
-
-def _log1mexp(x: Array) -> Array:
-    return np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
-
-
-KERNELS: dict[str, Callable[..., Array]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "floor_divide": np.floor_divide,
-    "mod": np.mod,
-    "pow": np.power,
-    "square": np.square,
-    "sqrt": np.sqrt,
-    "exp": np.exp,
-    "expm1": np.expm1,
-    "log": np.log,
-    "log1p": np.log1p,
-    "abs": np.abs,
-    "sign": np.sign,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "trunc": np.trunc,
-    "rint": np.rint,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tanh": np.tanh,
-    "sigmoid": special.expit,
-    "softplus": _softplus,
-    "log1mexp": _log1mexp,
-    "logaddexp": np.logaddexp,
-    "erf": special.erf,
-    "ndtr": special.ndtr,
-    "log_ndtr": special.log_ndtr,
-    "gammaln": special.gammaln,
-    "psi": special.psi,
-    "lt": np.less,
-    "le": np.less_equal,
-    "eq": np.equal,
-    "and": np.logical_and,
-    "or": np.logical_or,
-    "not": np.logical_not,
-    "isnan": np.isnan,
-    "isinf": np.isinf,
-    "float": lambda x: x.astype(float),
-    "where": np.where,
-    "wall": lambda allowed: np.where(allowed, 0.0, -np.inf),
-}
 # Functions with f(x) + f(-x) = 1.
 SYMMETRIC = ("sigmoid", "ndtr")
-STEPS = ("sign", "floor", "ceil", "trunc", "rint", "floor_divide")
 
 
 def apply(op: str, *operands: Node | float, kernel: Callable[..., Array] | None = None) -> Node:
-    """The operation `op` of KERNELS, or any other with its `kernel`, under NumPy's broadcasting."""
+    """The operation `op` of SPECS, or any other with its `kernel`, under NumPy's broadcasting."""
     given = [each if isinstance(each, Node) else constant(each) for each in operands]
     shapes = {each.shape for each in given}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     inputs = [_smallest(each) for each in given]
-    if op not in LOGICAL and op not in ("where", "wall", "float"):
+    if kernel is None:
+        kernel = SPECS[op].kernel
+        assert kernel is not None
+    if op not in SPECS or not SPECS[op].takes_booleans:
         inputs = [apply("float", each) if each.boolean else each for each in inputs]
-    return broadcast(_simplified(op, inputs, kernel or KERNELS[op]), shape)
+    return broadcast(_simplified(op, inputs, kernel), shape)
 
 
 def reapply(node: Node, inputs: list[Node]) -> Node:
@@ -111,15 +55,15 @@ def _simplified(op: str, inputs: list[Node], kernel: Callable[..., Array]) -> No
     shapes = {each.shape for each in inputs}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     node = Node(op, tuple(inputs), shape, kernel, pointwise=True)
-    node.key = None if op in KERNELS else kernel
+    node.key = None if kernel is spec(node).kernel else kernel
     if all(each.fixed for each in inputs):
         return nodes.folded(node)
-    node.boolean = op in LOGICAL or op in COMPARISONS or op in ("isnan", "isinf")
+    node.boolean = spec(node).boolean
     node.boolean |= op == "where" and inputs[1].boolean and inputs[2].boolean
     node.low, node.high = value_range(node)
     if node.low == node.high and (node.boolean or op in ("mul", "sign", "wall")):
         return constant(bool(node.low) if node.boolean else node.low)
-    node.discrete |= node.boolean or op in STEPS
+    node.discrete |= node.boolean or spec(node).stepwise
     # k / 10 must equal 0.3 at k = 3, which 0.1 * k does not.
     rewrite = None if node.discrete and op in ("mul", "div") else _REWRITES.get(op)
     if node.discrete and op == "mul" and inputs[1].fixed:

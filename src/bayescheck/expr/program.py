@@ -9,6 +9,7 @@ from scipy import sparse
 from bayescheck.core.arrays import Array
 from bayescheck.core.threads import in_chunks
 from bayescheck.expr.nodes import Node, ordered
+from bayescheck.expr.opspecs import spec
 
 CHUNK_ELEMENTS = 2**15
 # NumPy's inner loop runs over the batch, so a batch of a few is slower than one alone.
@@ -17,14 +18,8 @@ MOST_CHUNK_ELEMENTS = 2**19
 MOST_IN_A_RECURRENCE = 2**22
 SECONDS_WORTH_A_THREAD = 0.004
 
-# Rough nanoseconds for one element. They steer budgets, which must not depend on a clock.
-_NANOSECONDS = {
-    "add": 0.5, "sub": 0.5, "mul": 0.5, "div": 0.7, "square": 0.4, "abs": 0.4, "lt": 0.5,
-    "le": 0.5, "eq": 0.5, "and": 0.2, "or": 0.2, "not": 0.2, "float": 0.5, "maximum": 0.6,
-    "minimum": 0.6, "sqrt": 1.0, "where": 2.0, "wall": 1.0, "exp": 4.0, "log": 4.0,
-    "columns": 1.0, "broadcast": 0.0, "gather": 1.0, "concat": 1.0, "choose": 8.0,
-    "log_ndtr": 25.0, "gammaln": 20.0,
-}  # fmt: skip
+# As `OpSpec.nanoseconds`, for what is not elementwise.
+_NANOSECONDS = {"broadcast": 0.0, "choose": 8.0}
 
 
 def _seconds(node: Node) -> float:
@@ -39,7 +34,11 @@ def _seconds(node: Node) -> float:
         case "logsumexp":
             return 7e-9 * node.inputs[0].size
     elements = max(node.size, node.inputs[0].size) if node.op in ("sum", "max") else node.size
-    return 1e-9 * elements * _NANOSECONDS.get(node.op, 12.0 if node.pointwise else 1.0)
+    return (
+        1e-9
+        * elements
+        * (spec(node).nanoseconds if node.pointwise else _NANOSECONDS.get(node.op, 1.0))
+    )
 
 
 class Program:

@@ -5,17 +5,9 @@ import math
 import numpy as np
 
 from bayescheck.expr.nodes import HUGE, TINY, Node, hull
+from bayescheck.expr.opspecs import spec
 
-COMPARISONS = ("lt", "le", "eq")
-LOGICAL = ("and", "or", "not")
 UNKNOWN = (math.nan, math.nan)
-
-_RISING = {
-    "exp", "expm1", "sigmoid", "softplus", "ndtr", "log_ndtr", "tanh", "erf", "sign", "float",
-    "floor", "ceil", "trunc", "rint", "maximum", "minimum", "logaddexp",
-}  # fmt: skip
-_RISING_ABOVE = {"log": 0.0, "log1p": -1.0, "sqrt": -TINY}
-_ALWAYS_POSITIVE = ("exp", "sigmoid", "softplus", "ndtr")
 
 
 def value_range(node: Node) -> tuple[float, float]:
@@ -36,7 +28,7 @@ def value_range(node: Node) -> tuple[float, float]:
     if math.isnan(low) or math.isnan(high):
         return UNKNOWN
     keeps_sign = node.op in ("mul", "div", "square", "sqrt")
-    if node.op in _ALWAYS_POSITIVE or (keeps_sign and all(each.low > 0 for each in node.inputs)):
+    if spec(node).positive or (keeps_sign and all(each.low > 0 for each in node.inputs)):
         low, high = max(low, TINY), max(high, TINY)
     return min(max(low, -HUGE), HUGE), max(min(high, HUGE), -HUGE)
 
@@ -60,7 +52,7 @@ def _truth_range(op: str, a: Node, b: Node) -> tuple[bool, bool]:
 
 
 def _finite_range(node: Node, a: Node, b: Node) -> tuple[float, float]:
-    if node.op in _RISING or a.low > _RISING_ABOVE.get(node.op, math.inf):
+    if a.low > spec(node).rising_above:
         with np.errstate(all="ignore"):
             ends = node.kernel(*(np.array([each.low, each.high]) for each in node.inputs))
         return float(ends[0]), float(ends[1])
@@ -80,8 +72,6 @@ def _finite_range(node: Node, a: Node, b: Node) -> tuple[float, float]:
             return (low, high) if node.op == "abs" else (low * low, high * high)
         case "pow" if a.low > 0:
             return TINY, HUGE
-        case "sin" | "cos":
-            return -1.0, 1.0
         case "gammaln" if a.low > 0:
             return -1.0, HUGE
-    return UNKNOWN
+    return spec(node).bounds or UNKNOWN

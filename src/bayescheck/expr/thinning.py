@@ -7,13 +7,12 @@ import numpy as np
 from bayescheck.core.arrays import Array
 from bayescheck.expr import nodes
 from bayescheck.expr.nodes import Node
-from bayescheck.expr.pointwise import reapply
+from bayescheck.expr.opspecs import spec
+from bayescheck.expr.pointwise import apply, reapply
 from bayescheck.expr.program import Program
 from bayescheck.expr.shrinking import DEPTH, Term
 from bayescheck.expr.structure import degrees
 
-PERIODIC = ("sin", "cos", "tan", "jv", "j0", "j1", "floor", "ceil", "trunc", "rint")
-_DECAYING = ("exp", "expm1", "div", "pow", "sigmoid", "tanh", "ndtr")
 # Up to two periods within the prior, as for an angle, make no narrow basins.
 WIDEST_PHASE = 4 * np.pi
 
@@ -73,16 +72,21 @@ def is_rugged(outputs: list[Node], starts: Collection[int], points: Callable[[],
     """
     differences, distances = set[Node](), set[Node]()
     for node in (node for node, degree in degrees(outputs, starts).items() if degree):
-        if node.op.lower() in ("opaque", "mod"):
+        if node.op in ("opaque", "foreign"):
             return True
-        if node.op.lower() in PERIODIC:
-            phases = Program([node.inputs[-1]])(points())[0]
+        if spec(node).periodic:
+            phase = (
+                apply("div", *node.inputs)
+                if spec(node).jump and node.inputs[1:]
+                else node.inputs[-1]
+            )
+            phases = Program([phase])(points())[0]
             if not np.ptp(phases, axis=-1).max() <= WIDEST_PHASE:
                 return True
         if not (node.pointwise or node.op in ("gather", "broadcast")):
             continue
         arguments = node.inputs[1:] if node.op == "div" else node.inputs
-        if node.op in _DECAYING and distances.intersection(arguments):
+        if spec(node).decaying and distances.intersection(arguments):
             return True
         if node.op in ("square", "abs") and node.inputs[0] in differences:
             distances.add(node)

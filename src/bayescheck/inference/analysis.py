@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from bayescheck.core.arrays import Array
-from bayescheck.core.errors import BayescheckError, DivergentIntegral, NoEvidence, NoExactAnswer
+from bayescheck.core.errors import BayescheckError, NoEvidence, NoExactAnswer
 from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.journal import Row
 from bayescheck.inference.evidence import estimate, require_options
@@ -21,7 +21,7 @@ from bayescheck.samplers.draws import open_fit, posterior_points
 from bayescheck.samplers.own_fit import require_own_fit
 from bayescheck.samplers.sample import draw
 from bayescheck.solver.confirmed_draws import DRAWS, REPLICATES, Replicated, confirmed_draws
-from bayescheck.solver.exact import ExactPosterior, solve
+from bayescheck.solver.exact import ExactPosterior, solve, unless_out_of_reach
 from bayescheck.solver.one_parameter import short_cut
 
 LARGEST_R_HAT = 1.05
@@ -69,18 +69,12 @@ class Analysis:
 
     @cached_property
     def exact(self) -> ExactPosterior | None:
-        options = self.options
-        try:
-            return solve(
-                self.density,
-                improper=options.improper,
-                potentials=options.potentials,
-                seconds=self.seconds,
-            )
-        except NoExactAnswer as refusal:
-            if isinstance(refusal, DivergentIntegral) or options.method == "exact":
-                raise
-            return None
+        roles: Any = {"improper": self.options.improper, "potentials": self.options.potentials}
+        found = unless_out_of_reach(
+            lambda: solve(self.density, **roles, seconds=self.seconds),
+            self.options.method == "exact",
+        )
+        return None if isinstance(found, NoExactAnswer) else found
 
     @cached_property
     def exact_evidence(self) -> Evidence | None:

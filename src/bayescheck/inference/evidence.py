@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from bayescheck.core.arrays import Array
-from bayescheck.core.errors import BayescheckError, DivergentIntegral, NoExactAnswer
+from bayescheck.core.errors import BayescheckError, NoExactAnswer
 from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import BayescheckWarning, Finding
 from bayescheck.core.progress import progress
@@ -32,7 +32,7 @@ from bayescheck.samplers.pymc_smc import Chains
 from bayescheck.samplers.sample import require_count
 from bayescheck.samplers.sampler_run import stored_integral
 from bayescheck.solver.best_estimate import best_estimate
-from bayescheck.solver.exact import solve
+from bayescheck.solver.exact import solve, unless_out_of_reach
 from bayescheck.solver.prior import normalise
 from bayescheck.solver.targets import Integrand
 
@@ -113,14 +113,11 @@ def estimate(
         # It is given about as long as an estimate would take.
         quick = SECONDS_FOR_EXACT + min(5e4 * density.cost, TEMPERING_SECONDS)
         seconds = None if method == "exact" else quick
-        try:
-            return solve(
-                density, tol=tol, improper=improper, potentials=potentials, seconds=seconds
-            ).evidence
-        except NoExactAnswer as refusal:
-            if method == "exact" or isinstance(refusal, DivergentIntegral):
-                raise
-            return None
+        options: Any = {"tol": tol, "improper": improper, "potentials": potentials}
+        found = unless_out_of_reach(
+            lambda: solve(density, **options, seconds=seconds).evidence, method == "exact"
+        )
+        return None if isinstance(found, NoExactAnswer) else found
 
     def normalised(integral: Evidence) -> Evidence:
         error = float(np.hypot(integral.error, mass_error))

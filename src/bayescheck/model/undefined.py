@@ -13,6 +13,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
 from bayescheck.expr import nodes
 from bayescheck.expr.nodes import Node
+from bayescheck.expr.opspecs import spec
 from bayescheck.expr.program import Program
 
 if TYPE_CHECKING:
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
 PRIOR_DEPTH = 14.0
 # A sum of a few such numbers overflows.
 LARGEST = 1e300
-# Functions of numbers other than zero that give zero only when they underflow.
-_NEVER_ZERO = ("exp", "sigmoid", "softplus", "ndtr", "log1mexp", "mul", "div", "pow", "square")
 
 
 def screened(density: Density, points: Array, values: Array) -> Array:
@@ -79,7 +78,7 @@ def _flags(node: Node) -> Node:
         passed_on = reduce(np.logical_or, [anywhere(np.isinf(each)) for each in inputs])
         overflow = anywhere(np.abs(value) > LARGEST) & ~passed_on
         underflow = indeterminate = np.zeros(len(overflow), bool)
-        if node.op in _NEVER_ZERO:
+        if spec(node).underflows:
             underflow = anywhere(reduce(np.logical_and, [each != 0 for each in inputs], value == 0))
         if node.op == "div":
             indeterminate = anywhere((inputs[0] == 0) & (inputs[1] == 0))

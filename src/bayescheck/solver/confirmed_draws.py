@@ -12,6 +12,7 @@ import numpy as np
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
+from bayescheck.core.evidence_record import Evidence, disagree
 from bayescheck.estimators import smc
 from bayescheck.estimators.importance import plain_importance
 from bayescheck.estimators.proposals import Proposal
@@ -25,7 +26,7 @@ from bayescheck.solver.targets import Integrand
 DRAWS, REPLICATES = 8192, 32
 FEWEST_EFFECTIVE, ENOUGH_EFFECTIVE = 400, 2000
 MOST_NUMBERS, SECONDS = 2**25, 4.0
-DISAGREEMENT, LOG_Z_SLACK = 4.0, 0.002
+LOG_Z_SLACK = 0.002
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,8 @@ def confirmed_draws(density: Density, rng: np.random.Generator) -> Replicated:
         if not truth.reliable:
             raise BayescheckError("No reliable estimate of the evidence could confirm the draws.")
         proposal = found.weighted.proposal if found.weighted else None
-        for points, log_weights, log_z, error in _attempts(integrand, proposal, rng):
-            if abs(log_z - truth.log_z) < DISAGREEMENT * math.hypot(
-                error, truth.error, LOG_Z_SLACK
-            ):
+        for points, log_weights, integral in _attempts(integrand, proposal, rng):
+            if not disagree(integral, truth, slack=LOG_Z_SLACK):
                 chosen = resample(log_weights.ravel(), DRAWS, rng)
                 whole = integrand.complete(np.concatenate(points)[chosen], rng)
                 return Replicated(whole, chosen // log_weights.shape[1])
@@ -73,8 +72,8 @@ def confirmed_draws(density: Density, rng: np.random.Generator) -> Replicated:
 
 def _attempts(
     integrand: Integrand, proposal: Proposal | None, rng: np.random.Generator
-) -> Iterator[tuple[Array, Array, float, float]]:
-    """Points and log weights by replicate, with the log integral that they give and its error."""
+) -> Iterator[tuple[Array, Array, Evidence]]:
+    """Points and log weights by replicate, with the log integral that they give."""
     target, path = integrand.target, integrand.path
     most = min(SECONDS / target.seconds_per_draw, MOST_NUMBERS / target.size) / REPLICATES
     count = DRAWS // REPLICATES
@@ -88,10 +87,10 @@ def _attempts(
         integral = plain_importance(log_weights.ravel(), "an adapted proposal")
         if integral.reliable and effective >= FEWEST_EFFECTIVE:
             points = np.array([each.points for each in clouds])
-            yield points, log_weights, integral.log_z, integral.error
+            yield points, log_weights, integral
         break
     run = smc.temper(path, smc.REPLICATES, 2 * smc.particles_for(path), rng)
     if run.autocorrelation <= smc.LARGEST_CORRELATION:
         log_z, error = pooled(run.log_z)
         log_weights = np.broadcast_to(run.log_z[:, None], run.points.shape[:2])
-        yield run.points, log_weights, log_z, math.hypot(error, run.shared_error)
+        yield run.points, log_weights, Evidence(log_z, math.hypot(error, run.shared_error), "smc")

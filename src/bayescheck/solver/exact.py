@@ -12,7 +12,7 @@ import xarray as xr
 
 from bayescheck.core.arrays import Array
 from bayescheck.core.digits import with_error
-from bayescheck.core.errors import BayescheckError, NoEvidence, NoExactAnswer
+from bayescheck.core.errors import BayescheckError, DivergentIntegral, NoEvidence, NoExactAnswer
 from bayescheck.core.evidence_record import Evidence
 from bayescheck.core.findings import Finding
 from bayescheck.core.moment_flaws import Flaw, note, noted
@@ -267,6 +267,21 @@ def solve(
     budget = Budget(seconds or SECONDS, advance)
     posterior = Posterior(density, tol and min(tol, 1e-4), budget, 1 - priors.MASS_SHARE)
     return ExactPosterior(density, posterior, tol, accepted, dict(potentials or {}))
+
+
+def unless_out_of_reach[Answer](
+    exactly: Callable[[], Answer], required: bool = False
+) -> Answer | NoExactAnswer:
+    """An exact answer, or else the refusal that calls for an estimate.
+
+    It is raised if the answer is `required`, or if the integral diverges, which no estimate mends.
+    """
+    try:
+        return exactly()
+    except NoExactAnswer as refusal:
+        if required or isinstance(refusal, DivergentIntegral):
+            raise
+        return refusal
 
 
 def exact(

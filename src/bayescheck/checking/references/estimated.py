@@ -16,6 +16,7 @@ from bayescheck.checking.references.reference_summary import ReferenceSummary
 from bayescheck.checking.scope import Scope
 from bayescheck.core.arrays import Array
 from bayescheck.core.errors import BayescheckError
+from bayescheck.core.evidence_record import disagree
 from bayescheck.core.findings import Finding
 from bayescheck.estimators import smc
 from bayescheck.estimators.adaptation import ROUNDS, adapt
@@ -26,10 +27,10 @@ from bayescheck.estimators.weights import Found, trial_cloud
 from bayescheck.model.density import Density
 from bayescheck.numerics.logspace import resample
 from bayescheck.solver.best_estimate import confirmed_estimate
+from bayescheck.solver.confirmed_draws import LOG_Z_SLACK
 from bayescheck.solver.targets import Integrand
 
 FEWEST_EFFECTIVE = 200
-DISAGREEMENT, LOG_Z_SLACK = 4.0, 0.002
 # The far tails of an estimate are less sure than its effective size says.
 MOST_EFFECTIVE = 8000
 
@@ -81,11 +82,7 @@ def _confirmed(integrand: Integrand, found: Found, rng: np.random.Generator) -> 
         reasons = (each.message for each in truth.findings if each.severity == "problem")
         raise BayescheckError(" ".join(["The evidence is unreliable.", *reasons]))
     for each in _attempts(integrand, found, rng):
-        error = math.hypot(each.error, truth.error, LOG_Z_SLACK)
-        if (
-            each.effective >= FEWEST_EFFECTIVE
-            and abs(each.log_z - truth.log_z) < DISAGREEMENT * error
-        ):
+        if each.effective >= FEWEST_EFFECTIVE and not disagree(each, truth, slack=LOG_Z_SLACK):
             return each
     raise BayescheckError(
         f"Neither importance sampling nor SMC gave {FEWEST_EFFECTIVE} effective draws and the "

@@ -27,9 +27,11 @@ _DIRECT = {
     ps.Trunc: "trunc", ps.RoundHalfToEven: "rint", ps.Sin: "sin", ps.Cos: "cos", ps.Tanh: "tanh",
     ps.Sigmoid: "sigmoid", ps.Softplus: "softplus", ps.Log1mexp: "log1mexp", ps.Erf: "erf",
     ps.GammaLn: "gammaln", ps.Psi: "psi", ps.LT: "lt", ps.LE: "le", ps.EQ: "eq",
-    ps.IsNan: "isnan", ps.IsInf: "isinf",
+    ps.IsNan: "isnan", ps.IsInf: "isinf", ps.ArcTan: "arctan", ps.Sinh: "sinh", ps.Cosh: "cosh",
+    ps.ArcSinh: "arcsinh", ps.Erfcx: "erfcx", ps.I0e: "i0e", ps.I1e: "i1e",
 }  # fmt: skip
 _VARIADIC = {ps.Add: "add", ps.Maximum: "maximum", ps.Minimum: "minimum"}
+_WAVES = (ps.Tan, ps.J0, ps.J1, ps.Jv)
 # On whole numbers these work bit by bit.
 _ON_BOOLEANS = {ps.AND: "and", ps.OR: "or", ps.Invert: "not"}
 
@@ -62,6 +64,7 @@ _COMPOSED: dict[type, Callable[..., Node]] = {
     ps.GE: lambda a, b: apply("le", b, a),
     ps.NEQ: lambda a, b: apply("not", apply("eq", a, b)),
     ps.Switch: lambda condition, a, b: apply("where", truth(condition), a, b),
+    ps.Exp2: lambda x: apply("pow", 2.0, x),
     ps.Clip: _clipped,
     ps.RoundHalfAwayFromZero: _rounded_away,
     ps.Erfc: lambda x: apply("mul", 2.0, apply("ndtr", apply("mul", -math.sqrt(2), x))),
@@ -106,7 +109,9 @@ def lowered(op: Any, node: Any, inputs: list[Node]) -> Node:
     if kind in _COMPOSED and not (narrow and kind in (ps.Pow, ps.IntDiv, ps.Mod)):
         result = _COMPOSED[kind](*inputs)
     else:
-        result = apply(f"PyTensor's {kind.__name__}", *inputs, kernel=_kernel(op, given))
+        own = kind.__module__.startswith("pytensor.") and not hasattr(op, "fgraph")
+        name = "wave" if kind in _WAVES else "special" if own else "foreign"
+        result = apply(name, *inputs, kernel=_kernel(op, given))
     return result if dtype.startswith("float") else cast(result, dtype, dtype)
 
 

@@ -6,16 +6,16 @@ from bayescheck.core.arrays import Array
 from bayescheck.expr import nodes
 from bayescheck.expr.branches import Branches
 from bayescheck.expr.nodes import Node
-from bayescheck.expr.pointwise import KERNELS
+from bayescheck.expr.opspecs import spec
 from bayescheck.expr.structure import LINEAR
 
 _PLAIN = {*LINEAR, "columns", "mul", "square", "exp", "matmul"}
-_STEPS = {"floor", "ceil", "trunc", "rint", "sign"}
-_KINKS = {"maximum", "minimum", "max", "min", "abs", "where", "choose"}
-_KNOWN = {
-    *KERNELS, *nodes.REDUCTIONS, *_PLAIN, *_KINKS, "cholesky", "solve", "cumprod", "erf", "arctan",
-    "sinh", "cosh", "arcsinh", "log2", "log10", "exp2", "i0e", "i1e",
-}  # fmt: skip
+_SELECTING = {"max", "min", "where", "choose"}
+_SMOOTH_OR_SHOWN = {*nodes.REDUCTIONS, *_PLAIN, *_SELECTING, "cholesky", "solve", "cumprod"}
+
+
+def _is_known(node: Node) -> bool:
+    return node.op in _SMOOTH_OR_SHOWN or spec(node).kernel is not None
 
 
 def columns_read(node: Node, size: int) -> Array:
@@ -35,20 +35,20 @@ def _varying(node: Node, discrete: Array, through_steps: bool = True) -> dict[No
             moves = not discrete[each.detail].all()
         else:
             moves = any(part in found for part in each.inputs)
-        if moves and (through_steps or not (each.boolean or each.op in _STEPS)):
+        if moves and (through_steps or not (each.boolean or spec(each).stepwise)):
             found[each] = None
     return found
 
 
 def black_boxes(node: Node, discrete: Array) -> list[Node]:
     """The operations whose steps and poles, if they have any, the graph does not show."""
-    return [each for each in _varying(node, discrete) if each.op not in _KNOWN]
+    return [each for each in _varying(node, discrete) if not _is_known(each)]
 
 
 def may_jump(node: Node, discrete: Array) -> bool:
     varying = _varying(node, discrete)
     jumps = Branches.of([node]).jumps
-    return any(each.op not in _KNOWN for each in varying) or any(
+    return any(not _is_known(each) for each in varying) or any(
         _varying(each, discrete) for each in jumps
     )
 
@@ -59,7 +59,7 @@ def is_stepwise(node: Node, discrete: Array) -> bool:
 
 
 def may_have_atoms(node: Node, discrete: Array) -> bool:
-    kinked = any(each.op in _KINKS for each in _varying(node, discrete))
+    kinked = any(spec(each).kink or each.op in _SELECTING for each in _varying(node, discrete))
     counts = bool(discrete[columns_read(node, len(discrete))].any())
     return kinked or counts or may_jump(node, discrete)
 
