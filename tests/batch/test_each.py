@@ -263,7 +263,7 @@ def test_sampled_summaries_cover_both_modes_and_state_their_error(monkeypatch):
 
 def test_summaries_that_nothing_confirms_are_unreliable(monkeypatch):
     monkeypatch.setattr(Analysis, "exact", None)
-    monkeypatch.setattr(confirmed_draws, "DISAGREEMENT", 0)
+    monkeypatch.setattr(confirmed_draws, "disagree", lambda *estimates, slack: True)
     with pytest.warns(bc.BayescheckWarning, match="do not rely"):
         table = bc.each(conversion(), segments(1), method="importance", random_seed=1).table
     assert table["theta_mean"].notna().all() and not table["reliable"].any()

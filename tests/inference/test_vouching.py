@@ -79,7 +79,7 @@ def test_a_stored_estimate_is_guarded_when_it_is_read():
 def test_a_method_and_its_guard_search_once(monkeypatch):
     calls, optimised = [], search.Search._optimised
     monkeypatch.setattr(
-        search.Search, "_climbed", lambda *args: calls.append(1) or optimised(*args)
+        search.Search, "_optimised", lambda *args: calls.append(1) or optimised(*args)
     )
     model, log_z, _ = two_modes(12)
     assert_right(bc.evidence(model, method="importance", random_seed=0), log_z)

@@ -180,10 +180,6 @@ SPECS: dict[str, OpSpec] = {
     ),
     "gammaln": OpSpec(special.gammaln, 20.0, (lambda f, y, x: f("psi", x),)),
     "psi": OpSpec(special.psi),
-    "i0e": OpSpec(
-        special.i0e, slopes=(lambda f, y, x: f("sub", f("i1e", x), f("mul", f("sign", x), y)),)
-    ),
-    "i1e": OpSpec(special.i1e),
     "sin": OpSpec(np.sin, slopes=(lambda f, y, x: f("cos", x),), bounds=(-1, 1), periodic=True),
     "cos": OpSpec(
         np.cos, slopes=(lambda f, y, x: f("mul", -1.0, f("sin", x)),), bounds=(-1, 1), periodic=True

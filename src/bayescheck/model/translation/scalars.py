@@ -28,7 +28,7 @@ _DIRECT = {
     ps.Sigmoid: "sigmoid", ps.Softplus: "softplus", ps.Log1mexp: "log1mexp", ps.Erf: "erf",
     ps.GammaLn: "gammaln", ps.Psi: "psi", ps.LT: "lt", ps.LE: "le", ps.EQ: "eq",
     ps.IsNan: "isnan", ps.IsInf: "isinf", ps.ArcTan: "arctan", ps.Sinh: "sinh", ps.Cosh: "cosh",
-    ps.ArcSinh: "arcsinh", ps.Erfcx: "erfcx", ps.I0e: "i0e", ps.I1e: "i1e",
+    ps.ArcSinh: "arcsinh", ps.Erfcx: "erfcx",
 }  # fmt: skip
 _VARIADIC = {ps.Add: "add", ps.Maximum: "maximum", ps.Minimum: "minimum"}
 _WAVES = (ps.Tan, ps.J0, ps.J1, ps.Jv)
