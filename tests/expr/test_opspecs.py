@@ -54,3 +54,12 @@ def test_ranges_curvature_and_switches_hold(name):
         # These are linear between their switches.
         breaks = np.flatnonzero(np.abs(np.diff(y, 2)) > 1e-9)
         assert len(breaks) and (crossed[breaks] | crossed[breaks + 1]).all()
+
+
+@pytest.mark.parametrize("inner", ["sin", "cos", "sigmoid", "floor"])
+def test_a_proved_range_holds_the_values(inner):
+    for name in LISTED:
+        leaves, points = inputs_of(name)
+        node = apply(name, *(apply(inner, leaf) for leaf in leaves))
+        y = values(node, points)
+        assert not (y < node.low).any() and not (y > node.high).any(), name

@@ -182,7 +182,10 @@ SPECS: dict[str, OpSpec] = {
     "psi": OpSpec(special.psi),
     "sin": OpSpec(np.sin, slopes=(lambda f, y, x: f("cos", x),), bounds=(-1, 1), periodic=True),
     "cos": OpSpec(
-        np.cos, slopes=(lambda f, y, x: f("mul", -1.0, f("sin", x)),), bounds=(-1, 1), periodic=True
+        np.cos,
+        slopes=(lambda f, y, x: f("mul", -1.0, f("sin", x)),),
+        bounds=(-1, 1),
+        periodic=True,
     ),
     "arctan": _Rising(
         np.arctan, slopes=(lambda f, y, x: f("div", 1.0, f("add", 1.0, f("square", x))),)

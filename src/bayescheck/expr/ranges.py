@@ -54,7 +54,7 @@ def _truth_range(op: str, a: Node, b: Node) -> tuple[bool, bool]:
 def _finite_range(node: Node, a: Node, b: Node) -> tuple[float, float]:
     if a.low > spec(node).rising_above:
         with np.errstate(all="ignore"):
-            ends = node.kernel(*(np.array([each.low, each.high]) for each in node.inputs))
+            ends = node.kernel(*(np.array([each.low, each.high], float) for each in node.inputs))
         return float(ends[0]), float(ends[1])
     match node.op:
         case "add":
