@@ -4,6 +4,7 @@ PyMC's graph is first run as it stands. Where that disagrees, it is run again wi
 and then as PyTensor rewrites it for stability. Ours stands where PyMC has run out of digits.
 """
 
+import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,6 +33,8 @@ FEWEST_POINTS, MOST_POINTS = 4, 4096
 NUMBERS_AT_ONCE = 2**20
 _AS_WRITTEN = ("lower_xtensor",)
 _STABILISED = (*_AS_WRITTEN, "canonicalize", "stabilize", "specialize")
+# PyTensor's flags are global, and two threads that restore them in turn leave them changed.
+_FLAGS = threading.Lock()
 
 
 class Mistranslated(NoExactAnswer):
@@ -305,7 +308,7 @@ def _prepared(
             copies = {each: each.type.make_constant(a) for each, a in graphs.arrays.items()}
             cloned = clone_replace([*outputs, *aliases.values()], placeholders | copies)
             # With a compiler at hand, PyTensor would use it to fold constants.
-            with pytensor.config.change_flags(cxx=""):
+            with _FLAGS, pytensor.config.change_flags(cxx=""):
                 rewritten = rewrite_graph(cloned, include=rewrites)
             outputs = rewritten[: len(outputs)]
             aliases = dict(zip(placeholders.values(), rewritten[len(outputs) :], strict=True))
