@@ -142,7 +142,7 @@ def check_fits(
     _require_limits(alpha, max_undetected)
     scope = Scope.of(density, var_names)
     rng = generator(REFERENCE_SEED if random_seed is None else random_seed)
-    prepared = _standard(density, exact, reference, scope, rng).saying(*notes)
+    prepared = _prepared(density, exact, reference, scope, rng).saying(*notes)
     evidence = evidence or {}
     if evidence and prepared.log_z is None:
         message = "The reference has no evidence, so no estimate of it was checked."
@@ -222,7 +222,7 @@ def _entry(
     return Entry(fit, evidence, replace(assessment, findings=findings), table)
 
 
-def _standard(
+def _prepared(
     density: Density,
     exact: ExactPosterior | None,
     reference: Reference | None,

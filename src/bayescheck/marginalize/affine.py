@@ -22,7 +22,7 @@ DIRECTIONS_AT_ONCE = 64
 
 class Affine:
     def __init__(self, eliminator: Gaussian, node: Node) -> None:
-        self._layer, arrow = eliminator, eliminator.arrow
+        self._eliminator, arrow = eliminator, eliminator.arrow
         self._value = Program([nodes.flat(node)])
         [node] = substituted([node], eliminator.basis.replacements)
         self._slopes = Slopes([node], eliminator.block, eliminator.factor_graph.dependence.size)
@@ -40,7 +40,7 @@ class Affine:
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
         """Both as (elements, count)."""
-        points, factors = self._layer.centred(points)
+        points, factors = self._eliminator.centred(points)
         variance = self._chain.variances(points, factors) if self._chain else np.zeros(1)
         for first in range(0, self._directions, DIRECTIONS_AT_ONCE):
             some = np.arange(first, min(first + DIRECTIONS_AT_ONCE, self._directions))

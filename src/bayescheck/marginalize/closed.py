@@ -44,7 +44,7 @@ class Family:
         return frozen
 
     def moments(self) -> Array:
-        """As `flaws` describes."""
+        """As `moment_flaws` describes."""
         mean, variance = self.distribution.stats(**self.keywords)
         moments = np.array([np.ravel(mean), np.sqrt(np.ravel(variance))])
         # SciPy calls the mean of a Cauchy-like t infinite.

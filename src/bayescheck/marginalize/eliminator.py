@@ -1,6 +1,6 @@
 """A log density as rows to be added up, each with the columns that it depends on.
 
-Integrating some columns out replaces the rows that use them with the rows of a `Eliminator`.
+Integrating some columns out replaces the rows that use them with the rows of an `Eliminator`.
 """
 
 from abc import ABC, abstractmethod
@@ -178,7 +178,7 @@ class Collector:
     """Adds a factor graph's rows into groups by `assignment` (rows, groups), or else into one."""
 
     def __init__(self, factor_graph: FactorGraph, assignment: Any = None) -> None:
-        self._pool = factor_graph
+        self._factor_graph = factor_graph
         weights = [term.weights for term in factor_graph.terms]
         weights += [np.ones(counted.sum()) for _, counted in factor_graph.eliminators]
         ends = np.cumsum([0, *map(len, weights)])
@@ -194,7 +194,7 @@ class Collector:
 
     def __call__(self, points: Array) -> Array:
         """(groups, count); -inf where a group's density is zero or undefined."""
-        factor_graph = self._pool
+        factor_graph = self._factor_graph
         total, size = factor_graph.program(points, self._summed)
         for (eliminator, counted), matrix in zip(
             factor_graph.eliminators, self._matrices[len(factor_graph.terms) :], strict=True

@@ -16,7 +16,7 @@ MOST_BY_NEWTON = 30
 CALL_SECONDS = 3e-4
 MOST_ITERATIONS = 80
 SECONDS_OPTIMISING = 0.4
-FEWEST_OPTIMISATIONS, MOST_CLIMBS = 3, 300
+FEWEST_OPTIMISATIONS, MOST_OPTIMISATIONS = 3, 300
 # Differences are taken over this many sds, which rides over kinks and rounding.
 REACH = 0.25
 STRIDES = 4.0 ** np.arange(-5, 5)
@@ -78,7 +78,7 @@ def find_modes(
     spread = np.subtract(*np.quantile(starts[:512], [0.75, 0.25], axis=0))
     scales = np.where(spread > 0, spread, 1.0) * 0.1 / len(starts) ** (1 / size)
     points = starts[chosen]
-    # SciPy optimisations from one start at a time, which pays only where Newton's steps are costly.
+    # SciPy optimises from one start at a time, which pays only where Newton's steps are costly.
     alone = gradient is not None and (size > MOST_BY_NEWTON or size * cost > CALL_SECONDS)
     if gradient and alone:
         points = np.array([_quasi_newton(log_density, gradient, each) for each in points])
@@ -96,7 +96,7 @@ def optimisation_seconds(size: int, cost: float, has_gradient: bool = False) -> 
 def optimisations(size: int, cost: float, has_gradient: bool = False) -> int:
     """How many cost next to nothing."""
     return min(
-        int(SECONDS_OPTIMISING / optimisation_seconds(size, cost, has_gradient)), MOST_CLIMBS
+        int(SECONDS_OPTIMISING / optimisation_seconds(size, cost, has_gradient)), MOST_OPTIMISATIONS
     )
 
 

@@ -16,6 +16,7 @@ from bayescheck.core.arrays import Array
 from bayescheck.model import families, forward
 from bayescheck.model.density import Density, Variable
 from bayescheck.model.edits import copy_of
+from bayescheck.model.graphs import viewed
 
 _lock = threading.RLock()
 
@@ -66,9 +67,7 @@ class ModelCopy:
     def __init__(self, density: Density) -> None:
         original = density.model
         # A nested model is sampled without the one around it.
-        alone = object.__new__(type(original))
-        vars(alone).update(vars(original), _parent=None)
-        self.model = model = copy_of(alone)
+        self.model = model = copy_of(viewed(original, _parent=None))
         model.check_bounds = original.check_bounds
         twins = {each: model.named_vars[name] for name, each in original.named_vars.items()}
         twins |= {each: model.dim_lengths[dim] for dim, each in original.dim_lengths.items()}

@@ -142,7 +142,7 @@ class Posterior:
         return {name: block for block in blocks for name in block}
 
     def moments(self, places: Sequence[tuple[str, int]]) -> Array:
-        """A row for each name and element, with the five numbers that `flaws` describes."""
+        """A row for each name and element, with the five numbers of `moment_flaws`."""
         # A long Deterministic is worked out in stretches, as they are asked for.
         stretch = max(self.density.size, SHORTEST_STRETCH)
         together: dict[tuple[Quantities, str], dict[tuple[str, int], Node]] = {}

@@ -24,7 +24,7 @@ from bayescheck.numerics.proposals.transport_layers import (
     Whitening,
 )
 
-type Eliminator = Conditional | Whitening | Rotated | Skew
+type Layer = Conditional | Whitening | Rotated | Skew
 
 MOST_SCALE_HUBS = 4
 MOST_LOCATION_HUBS = 2
@@ -41,7 +41,7 @@ class Transport:
     spread: Array
     order: Array
     scale_hubs: int
-    stages: tuple[tuple[Eliminator, ...], ...]
+    stages: tuple[tuple[Layer, ...], ...]
     centring: Centring | None = None
 
     @classmethod
@@ -185,9 +185,9 @@ def _features(hubs: Array, scale_hubs: int, first_spread: float) -> Features:
 
 def _fit_stage(
     values: Array, scores: Array | None, features: Features, weights: Weights
-) -> tuple[Eliminator, ...]:
+) -> tuple[Layer, ...]:
     conditional = Conditional.fit(values, features, weights)
-    layers: list[Eliminator] = [conditional]
+    layers: list[Layer] = [conditional]
     values = conditional.to_base(values, features)[0]
     if len(values) > 1:
         if scores is not None:

@@ -21,6 +21,7 @@ from bayescheck.numerics.quadrature.integrate import integrate
 from bayescheck.numerics.quadrature.lattice import Lattice
 from bayescheck.solver.marginals.conditional import Conditional
 from bayescheck.solver.marginals.smoothness import black_boxes, is_plain
+from bayescheck.solver.solve import NODES_CHECKED
 
 # The share of a moment that may come from the edge of a rule; as much again may lie beyond.
 EDGE_SHARE = 2e-5
@@ -29,7 +30,6 @@ DEPTHS = (1.5, 8.0, 30.0)
 PROBES = np.geomspace(8, 700, 36)
 SECONDS_FOR_A_RERUN = 10.0
 MOST_SINGLE_RERUNS = 24
-NODES_CHECKED = 24
 MOST_WIDENINGS = 4
 # By the number of a grid's lines: the step to take across a kink, and the finest one.
 KINK_STEPS, FINEST_STEPS = {1: 0.04, 2: 0.2}, {1: 0.02, 2: 0.1}
@@ -149,7 +149,7 @@ def _widened(conditional: Conditional) -> tuple[Conditional, Array]:
 
 @np.errstate(all="ignore")
 def moments(conditional: Conditional) -> Array:
-    """As `flaws` describes."""
+    """As `moment_flaws` describes."""
     conditional, growing = _widened(conditional)
     integral, (step, resolved) = conditional.solution.integral, _line_step(conditional)
     points, weights = _live(_rule(conditional))

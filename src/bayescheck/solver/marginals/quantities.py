@@ -122,7 +122,7 @@ class Quantities:
 
     @np.errstate(all="ignore")
     def moments(self, node: Node, wanted: int = 2, patient: bool = False) -> Array:
-        """As `flaws` describes. Work stops once the first `wanted` moments are confirmed."""
+        """As `moment_flaws` describes. Work stops once the first `wanted` moments are confirmed."""
         node, density = nodes.flat(node), self.density
         orders = pole_orders(density, node, lambda n: self._draws(n, np.random.default_rng(0)))
         poles = np.where(orders > np.array([[0.98], [0.49]]), Flaw.POLE, Flaw.NONE)

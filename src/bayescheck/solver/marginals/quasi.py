@@ -295,7 +295,7 @@ class Quasi:
         return values.reshape(-1, *shape), weights.reshape(shape) / weights.sum()
 
     def moments(self, accuracy: float, seconds: float, for_aim: float, wanted: int) -> Array:
-        """As `flaws` describes. Points are added until the first `wanted` moments are accurate."""
+        """As `moment_flaws` describes. It adds points until the first `wanted` are accurate."""
         most, cheap = self.power(seconds), self.power(for_aim)
         power = min(14, cheap)
         while True:
